@@ -1,0 +1,48 @@
+//! Warnings and progress. They go to stderr, so that stdout holds results alone.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A log gets a line of progress this often, so a short run adds nothing to it.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Writes a line to stderr. A closed stderr is no reason to stop a run.
+pub fn say(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub fn warn(message: impl Display) {
+    say(format_args!("warning: {message}"));
+}
+
+/// A bar with the time left on a terminal, and an occasional plain line anywhere else.
+pub struct Progress {
+    bar: ProgressBar,
+    last_logged: Option<Instant>,
+}
+
+impl Progress {
+    pub fn new(label: &str, total: usize) -> Self {
+        let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent}%, about {eta} left")
+            .expect("the template is valid")
+            .progress_chars("=> ");
+        let bar = ProgressBar::new(total as u64)
+            .with_style(style)
+            .with_prefix(label.to_owned())
+            .with_finish(ProgressFinish::AndClear);
+        Self { bar, last_logged: (!std::io::stderr().is_terminal()).then(Instant::now) }
+    }
+
+    pub fn advance(&mut self, steps: usize) {
+        self.bar.inc(steps as u64);
+        if self.last_logged.is_some_and(|last| last.elapsed() >= LOG_INTERVAL) {
+            self.last_logged = Some(Instant::now());
+            let done = self.bar.position().max(1) as f64 / self.bar.length().unwrap_or(1).max(1) as f64;
+            let left = self.bar.elapsed().mul_f64((1.0 / done - 1.0).max(0.0));
+            say(format_args!("{}: {:.0}%, about {} left", self.bar.prefix(), done * 100.0, HumanDuration(left)));
+        }
+    }
+}

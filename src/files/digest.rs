@@ -1,0 +1,55 @@
+use sha2::{Digest as _, Sha256};
+
+/// The SHA-256 of some bytes, in lower-case hex.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Digest::default().raw(bytes.as_ref()).hex()
+}
+
+/// A SHA-256 in progress.
+#[derive(Clone, Default)]
+pub struct Digest(Sha256);
+
+impl Digest {
+    /// Adds one field with its length, so that `ab`, `c` and `a`, `bc` differ.
+    pub fn field(self, bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        self.raw(&(bytes.len() as u64).to_le_bytes()).raw(bytes)
+    }
+
+    pub fn tokens(self, tokens: &[u32]) -> Self {
+        self.field(tokens.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>())
+    }
+
+    pub fn raw(mut self, bytes: &[u8]) -> Self {
+        self.0.update(bytes);
+        self
+    }
+
+    pub fn bytes(self) -> [u8; 32] {
+        self.0.finalize().into()
+    }
+
+    pub fn hex(self) -> String {
+        self.bytes().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Twelve hex digits: enough to tell a million cases apart, and short enough to type.
+    pub fn short(self) -> String {
+        self.hex()[..12].to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_standard_test_vector() {
+        assert_eq!(sha256("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+    }
+
+    #[test]
+    fn fields_keep_their_boundaries() {
+        assert_ne!(Digest::default().field("ab").field("c").hex(), Digest::default().field("a").field("bc").hex());
+    }
+}

@@ -1,0 +1,132 @@
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use super::Digest;
+use super::hub::Repository;
+use crate::Result;
+use crate::error::{Context, bail, ensure, error};
+
+/// Configs, indexes and tokenizers. The largest real tokenizer is about 35 MiB.
+const JSON_LIMIT: u64 = 256 << 20;
+
+/// A file on this machine, under the name that its user knows: a download is stored under a hash.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub(super) path: PathBuf,
+    pub(super) name: String,
+}
+
+impl Input {
+    pub fn local(path: impl AsRef<Path>) -> Self {
+        Self { path: path.as_ref().to_owned(), name: path.as_ref().display().to_string() }
+    }
+
+    /// A path, or `hf://datasets/OWNER/NAME@REVISION/FILE`, which is downloaded.
+    pub fn locate(path: &Path) -> Result<Self> {
+        let Some(address) = path.to_str().and_then(|path| path.strip_prefix("hf://")) else {
+            return Ok(Self::local(path));
+        };
+        let ["datasets", owner, name, file] = address.splitn(4, '/').collect::<Vec<_>>()[..] else {
+            bail!("{}: expected hf://datasets/OWNER/NAME@REVISION/FILE", path.display());
+        };
+        Repository::dataset(&format!("{owner}/{name}"))?.require(file)
+    }
+
+    /// A path, or the Hub's `OWNER/NAME[@REVISION]/FILE`, which is downloaded.
+    pub fn of_model(path: &Path) -> Result<Self> {
+        match path.to_str().map(|path| path.splitn(3, '/').collect::<Vec<_>>()).as_deref() {
+            Some(&[owner, name, file]) if !Path::new(owner).exists() && Repository::is_id(&format!("{owner}/{name}")) => {
+                Repository::model(&format!("{owner}/{name}"))?.require(file)
+            }
+            _ => Ok(Self::local(path)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name's extension, in lower case.
+    pub fn extension(&self) -> String {
+        Path::new(&self.name).extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+
+    pub fn open(&self) -> Result<File> {
+        ensure!(!self.path.is_dir(), "{self} is a folder, and a file was expected");
+        File::open(&self.path).context(format_args!("cannot open {self}"))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.open()?.metadata().context(self)?.len())
+    }
+
+    /// Reads a range that a file declares, after checking it against the file.
+    pub fn read_at(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        self.ensure_holds(offset, length)?;
+        let mut file = self.open()?;
+        let mut bytes = vec![0; length as usize];
+        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)).context(self)?;
+        Ok(bytes)
+    }
+
+    pub fn ensure_holds(&self, offset: u64, length: u64) -> Result<()> {
+        let (size, end) = (self.size()?, offset.saturating_add(length));
+        ensure!(end <= size, "{self} is cut short or damaged: it has {size} bytes, and needs {end}");
+        Ok(())
+    }
+
+    pub fn bytes(&self, limit: u64) -> Result<Vec<u8>> {
+        let file = self.open()?;
+        let size = file.metadata().context(self)?.len();
+        let too_large = || error!("{self} is larger than the limit of {} MiB", limit >> 20);
+        if size > limit {
+            return Err(too_large());
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        // A pipe declares no size.
+        file.take(limit + 1).read_to_end(&mut bytes).context(self)?;
+        if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+    }
+
+    /// UTF-8 text with no byte-order mark, and with line feeds for line ends.
+    pub fn text(&self, limit: u64) -> Result<String> {
+        let text = String::from_utf8(self.bytes(limit)?).map_err(|cause| {
+            let before = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
+            let line = before.split(|&byte| byte == b'\n').count();
+            error!("{self}:{line}: the text is not UTF-8; save the file as UTF-8 (in Excel, as \"CSV UTF-8\")")
+        })?;
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(&self.text(JSON_LIMIT)?).context(self)
+    }
+
+    pub fn sha256(&self) -> Result<String> {
+        Ok(self.add_range(Digest::default(), 0..u64::MAX)?.hex())
+    }
+
+    /// Hashes a range of the file, a little at a time.
+    pub fn add_range(&self, mut digest: Digest, range: Range<u64>) -> Result<Digest> {
+        let (mut file, mut buffer) = (self.open()?, vec![0; 1 << 18]);
+        file.seek(SeekFrom::Start(range.start)).context(self)?;
+        let mut file = file.take(range.end - range.start);
+        loop {
+            match file.read(&mut buffer).context(self)? {
+                0 => return Ok(digest),
+                count => digest = digest.raw(&buffer[..count]),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.name)
+    }
+}
