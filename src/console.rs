@@ -25,19 +25,28 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(label: &str, total: usize) -> Self {
+    pub fn new(label: &str) -> Self {
         let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent}%, about {eta} left")
             .expect("the template is valid")
             .progress_chars("=> ");
-        let bar = ProgressBar::new(total as u64)
+        let bar = ProgressBar::new(0)
             .with_style(style)
             .with_prefix(label.to_owned())
             .with_finish(ProgressFinish::AndClear);
         Self { bar, last_logged: (!std::io::stderr().is_terminal()).then(Instant::now) }
     }
 
-    pub fn advance(&mut self, steps: usize) {
-        self.bar.inc(steps as u64);
+    pub fn expect(&self, steps: usize) {
+        self.bar.inc_length(steps as u64);
+    }
+
+    /// Steps that take no time would make the time left look short, so they leave the total.
+    pub fn skip(&self, steps: usize) {
+        self.bar.dec_length(steps as u64);
+    }
+
+    pub fn advance(&mut self) {
+        self.bar.inc(1);
         if self.last_logged.is_some_and(|last| last.elapsed() >= LOG_INTERVAL) {
             self.last_logged = Some(Instant::now());
             let done = self.bar.position().max(1) as f64 / self.bar.length().unwrap_or(1).max(1) as f64;

@@ -9,22 +9,38 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Error {
     message: String,
-    failed_gate: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Broken,
+    FailedGate,
+    NoVerdict,
 }
 
 impl Error {
     /// Makes an error from a message, or from another error.
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), failed_gate: false }
+        Self { message: message.to_string(), kind: Kind::Broken }
     }
 
     /// Whether the run was sound and its score too low, as opposed to a run that broke.
     pub fn is_failed_gate(&self) -> bool {
-        self.failed_gate
+        self.kind == Kind::FailedGate
+    }
+
+    /// Whether a score was asked of a run that has none by design: a shard, or a single case.
+    pub fn is_no_verdict(&self) -> bool {
+        self.kind == Kind::NoVerdict
     }
 
     pub(crate) fn failed_gate(message: String) -> Self {
-        Self { message, failed_gate: true }
+        Self { message, kind: Kind::FailedGate }
+    }
+
+    pub(crate) fn no_verdict(reason: &str) -> Self {
+        Self { message: format!("no verdict: {reason}"), kind: Kind::NoVerdict }
     }
 
     /// Keeps the causes that another crate's error leaves out of its own message.

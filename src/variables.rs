@@ -16,6 +16,13 @@ pub fn parsed<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
     }
 }
 
+pub fn count(name: &str, most: usize) -> Result<Option<usize>> {
+    match parsed(name)? {
+        Some(count) if !(1..=most).contains(&count) => bail!("{name}={count}: expected a number from 1 to {most}"),
+        count => Ok(count),
+    }
+}
+
 /// Whether a switch is on.
 pub fn enabled(name: &str) -> Result<bool> {
     match parsed::<String>(name)?.map(|text| text.to_lowercase()).as_deref() {

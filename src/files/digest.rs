@@ -16,6 +16,10 @@ impl Digest {
         self.raw(&(bytes.len() as u64).to_le_bytes()).raw(bytes)
     }
 
+    pub fn json(self, value: &impl serde::Serialize) -> Self {
+        self.field(serde_json::to_vec(value).expect("our types have text for keys"))
+    }
+
     pub fn tokens(self, tokens: &[u32]) -> Self {
         self.field(tokens.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>())
     }

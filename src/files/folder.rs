@@ -19,7 +19,7 @@ impl Folder {
             return Ok(Self::Local(name.to_owned()));
         }
         ensure!(!name.exists(), "{} is a file, and a folder was expected", name.display());
-        let id = name.to_str().filter(|id| Repository::is_id(id));
+        let id = name.to_str().filter(|id| super::is_hub_id(id));
         let id = id.ok_or_else(|| error!("{}: no such file or folder", name.display()))?;
         Ok(Self::Hub(Repository::model(id)?))
     }

@@ -1,8 +1,8 @@
 //! Downloads from the Hugging Face Hub, into the cache that Python's `huggingface_hub` uses.
 
-use std::cell::OnceCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use hf_hub::{HFClientSync, HFError};
 
@@ -17,7 +17,7 @@ pub struct Repository {
     revision: String,
     offline: bool,
     /// The first file fixes the commit, so that a push in mid-download cannot mix two versions.
-    commit: OnceCell<String>,
+    commit: OnceLock<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,18 +35,8 @@ impl Repository {
         Self::new(Kind::Dataset, address)
     }
 
-    /// Whether the text has the form `[OWNER/]NAME[@REVISION]`.
-    pub fn is_id(address: &str) -> bool {
-        let (id, revision) = address.split_once('@').unwrap_or((address, "main"));
-        let is_name = |name: &str| {
-            name.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-        };
-        id.split('/').count() <= 2 && id.split('/').chain(revision.split('/')).all(is_name)
-    }
-
     fn new(kind: Kind, address: &str) -> Result<Self> {
-        ensure!(Self::is_id(address), "{address:?} is not a Hub id such as OWNER/NAME or OWNER/NAME@REVISION");
+        ensure!(super::is_hub_id(address), "{address:?} is not a Hub id such as OWNER/NAME or OWNER/NAME@REVISION");
         let (id, revision) = address.split_once('@').unwrap_or((address, "main"));
         Ok(Self {
             client: HFClientSync::new().context("cannot set up the Hub's client; check HF_ENDPOINT")?,
@@ -54,7 +44,7 @@ impl Repository {
             id: id.to_owned(),
             revision: revision.to_owned(),
             offline: variables::enabled("HF_HUB_OFFLINE")?,
-            commit: OnceCell::new(),
+            commit: OnceLock::new(),
         })
     }
 

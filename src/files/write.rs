@@ -25,6 +25,10 @@ pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write().context(format_args!("cannot write {}", path.display()))
 }
 
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    write_atomically(path, serde_json::to_string_pretty(value).context(path.display())? + "\n")
+}
+
 /// Waits for a lock among processes, which is held until the file is dropped.
 pub fn lock(path: &Path) -> std::io::Result<File> {
     create_parent(path)?;

@@ -1,0 +1,18 @@
+//! Rows, token streams and the n-gram scan. Nothing here knows a model.
+
+mod cell;
+mod delimited;
+mod flat_tokens;
+mod json_rows;
+#[cfg(feature = "parquet")]
+mod parquet_rows;
+mod python_json;
+mod rows;
+mod scan;
+mod shards;
+mod tokens;
+
+pub use python_json::ascii_json;
+pub use rows::{Rows, rows};
+pub use scan::{Overlap, scan};
+pub use tokens::Tokens;

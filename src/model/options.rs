@@ -1,0 +1,150 @@
+//! Options for opening a model, from code and from the environment.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backend::Backend;
+use super::cache::Cache;
+use super::local::Local;
+use super::{Model, Shard};
+use crate::engine::{Device, Instructions, Kernels, Placement, Precision};
+use crate::error::ensure;
+use crate::files::target_folder;
+use crate::stopwatch::untimed;
+use crate::{Result, variables};
+
+thread_local!(static SUBSTITUTED: RefCell<BTreeSet<PathBuf>> = const { RefCell::new(BTreeSet::new()) });
+
+/// The models that `EVALTEST_MODEL` has replaced on this thread since the last call.
+pub fn take_substituted() -> BTreeSet<PathBuf> {
+    SUBSTITUTED.take()
+}
+
+/// How to open a [`Model`]. An option that is left out is taken from its `EVALTEST_*` variable.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ModelOptions {
+    pub(super) tokenizer: Option<PathBuf>,
+    pub(super) base: Option<PathBuf>,
+    device: Option<Device>,
+    precision: Option<Precision>,
+    no_cache: bool,
+    cache_folder: Option<PathBuf>,
+    shard: Option<Shard>,
+    pub(super) served_name: Option<String>,
+    pub(super) identity: Option<String>,
+    pub(super) concurrency: Option<usize>,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl ModelOptions {
+    /// A Hub id, a folder or a `tokenizer.json`, in place of the model's own tokenizer.
+    pub fn tokenizer(self, name: impl AsRef<Path>) -> Self {
+        Self { tokenizer: Some(name.as_ref().into()), ..self }
+    }
+
+    /// The model to merge a LoRA adapter over, in place of the one that the adapter names.
+    pub fn base(self, name: impl AsRef<Path>) -> Self {
+        Self { base: Some(name.as_ref().into()), ..self }
+    }
+
+    /// Where the model runs.
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The type of the weights and their products.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Neither reads nor writes the result cache.
+    pub fn no_cache(self) -> Self {
+        Self { no_cache: true, ..self }
+    }
+
+    /// Where the result cache is, in place of the target folder.
+    pub fn cache_folder(self, folder: impl AsRef<Path>) -> Self {
+        Self { cache_folder: Some(folder.as_ref().into()), ..self }
+    }
+
+    /// Computes only this share of the requests, into the cache. The reports then have no verdict.
+    pub fn shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
+    /// Which model to ask for, on a server that has several.
+    pub fn served_name(self, name: impl Into<String>) -> Self {
+        Self { served_name: Some(name.into()), ..self }
+    }
+
+    /// Text that changes whenever a served model does. A server's answers are cached only under an identity.
+    pub fn identity(self, identity: impl Into<String>) -> Self {
+        Self { identity: Some(identity.into()), ..self }
+    }
+
+    /// The most requests that a server has at once. The default is 8.
+    pub fn concurrency(self, requests: usize) -> Self {
+        Self { concurrency: Some(requests), ..self }
+    }
+
+    /// How long a server has for one request. The default is five minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// As [`Model::open`].
+    pub fn open(mut self, name: impl AsRef<Path>) -> Result<Model> {
+        let (substitute, tokenizer) = (variables::parsed::<PathBuf>("EVALTEST_MODEL")?, variables::parsed("EVALTEST_TOKENIZER")?);
+        if substitute.is_some() {
+            SUBSTITUTED.with_borrow_mut(|names| names.insert(name.as_ref().into()));
+            // These describe the model that the code names. Its identity would fetch that model's answers.
+            (self.base, self.served_name, self.identity) = (None, None, None);
+            self.tokenizer = tokenizer.or(self.tokenizer);
+        } else {
+            self.tokenizer = self.tokenizer.or(tokenizer);
+        }
+        self.base = self.base.or(variables::parsed("EVALTEST_BASE_MODEL")?);
+        self.served_name = self.served_name.or(variables::parsed("EVALTEST_SERVED_NAME")?);
+        self.identity = self.identity.or(variables::parsed("EVALTEST_IDENTITY")?);
+        self.reference(substitute.as_deref().unwrap_or(name.as_ref()))
+    }
+
+    /// As [`Model::reference`]. The variables that describe the model under test do not apply.
+    pub fn reference(self, name: impl AsRef<Path>) -> Result<Model> {
+        let url = name.as_ref().to_str().filter(|name| name.starts_with("http://") || name.starts_with("https://"));
+        let backend: Arc<dyn Backend + Send + Sync> = match url {
+            #[cfg(feature = "server")]
+            Some(url) => Arc::new(super::server::Server::connect(url, &self)?),
+            #[cfg(not(feature = "server"))]
+            Some(_) => crate::error::bail!("a served model needs evaltest's `server` feature"),
+            None => Arc::new(untimed(|| Local::open(name.as_ref(), &self))?),
+        };
+        Ok(Model { backend, options: self })
+    }
+
+    pub(super) fn placement(&self) -> Result<Placement> {
+        let device = self.device.or(variables::parsed("EVALTEST_DEVICE")?).unwrap_or_default();
+        let precision = self.precision.or(variables::parsed("EVALTEST_PRECISION")?).unwrap_or_default();
+        let kernels = variables::parsed("EVALTEST_KERNELS")?.unwrap_or(Kernels::Fused(Instructions::Best));
+        let mut placement = Placement::new(device, precision, kernels)?;
+        placement.threads = variables::count("EVALTEST_THREADS", 4096)?;
+        placement.batch_tokens = variables::count("EVALTEST_BATCH_TOKENS", 1 << 20)?;
+        Ok(placement)
+    }
+
+    /// The cache and the shard of a model with this identity.
+    pub(super) fn sharing(&self, identity: Option<String>) -> Result<(Option<Cache>, Option<Shard>)> {
+        let shard = self.shard.or(variables::parsed("EVALTEST_SHARD")?);
+        let wanted = !self.no_cache && !variables::enabled("EVALTEST_NO_CACHE")?;
+        ensure!(shard.is_none() || wanted, "a shard leaves its answers in the cache, and the cache is turned off");
+        ensure!(shard.is_none() || identity.is_some(), "a shard leaves its answers in the cache, and this model has no identity to cache them under");
+        let folder = self.cache_folder.clone().or(variables::parsed("EVALTEST_CACHE_DIR")?);
+        let megabytes = variables::count("EVALTEST_CACHE_MB", 1 << 30)?.unwrap_or(1024);
+        let open = |identity| Cache::new(&folder.unwrap_or_else(|| target_folder().join("cache")), identity, (megabytes as u64) << 20);
+        Ok((identity.filter(|_| wanted).map(open), shard))
+    }
+}
