@@ -10,9 +10,11 @@ mod python_json;
 mod rows;
 mod scan;
 mod shards;
+mod text;
 mod tokens;
 
 pub use python_json::ascii_json;
 pub use rows::{Rows, rows};
 pub use scan::{Overlap, scan};
+pub use text::read_text;
 pub use tokens::Tokens;

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::backend::{Backend, Deliver};
 use super::cache::Cache;
-use super::{AnyModel, Generate, Output, Score, Scored, Shard, Tokenizer};
+use super::{AnyModel, Generate, Output, Score, Scored, Shard, Tokenizer, show};
 use crate::Result;
 use crate::console::{Progress, warn};
 use crate::error::{Context, error};
@@ -21,6 +21,8 @@ pub struct Asker<'a> {
     pub computed: usize,
     pub cached: usize,
     pub progress: Progress,
+    /// Whether to print each request's exact prompt and tokens.
+    pub shows_requests: bool,
     cache: Option<Cache>,
     unwritable: bool,
     tokenizer_sha256: Option<String>,
@@ -30,7 +32,7 @@ impl<'a> Asker<'a> {
     pub fn new(model: &'a dyn AnyModel, label: &str) -> Result<Self> {
         let (backend, options) = model.parts();
         let (cache, shard) = options.sharing(backend.identity())?;
-        Ok(Self { backend, shard, computed: 0, cached: 0, progress: Progress::new(label), cache, unwritable: false, tokenizer_sha256: None })
+        Ok(Self { backend, shard, computed: 0, cached: 0, progress: Progress::new(label), shows_requests: false, cache, unwritable: false, tokenizer_sha256: None })
     }
 
     /// `None` under a shard, which has only its own share of the answers.
@@ -39,12 +41,14 @@ impl<'a> Asker<'a> {
             self.find_tokenizer();
         }
         let backend = self.backend;
+        requests.iter().filter(|_| self.shows_requests).try_for_each(|request| show::score(request, backend))?;
         self.answers(requests, name, |request| Digest::default().json(request), |missing, deliver| backend.score(missing, deliver))
     }
 
     pub fn generate(&mut self, requests: &[Generate], name: Name) -> Result<Option<Vec<Output>>> {
         self.find_tokenizer();
         let backend = self.backend;
+        requests.iter().take(self.shows_requests.into()).try_for_each(|request| show::generate(request, backend))?;
         // A prompt's samples go to one shard, which computes the prompt once.
         self.answers(requests, name, |request| Digest::default().json(&request.prompt), |missing, deliver| backend.generate(missing, deliver))
     }

@@ -27,8 +27,8 @@ pub trait Backend {
     fn score(&self, requests: &[&Score], deliver: Deliver<Vec<Scored>>) -> Result<()>;
     fn generate(&self, requests: &[&Generate], deliver: Deliver<Output>) -> Result<()>;
 
-    /// Lends `read` the whole next-token distribution after each token.
-    fn distributions(&self, _tokens: &[u32], _read: &mut dyn FnMut(Distributions) -> Result<()>) -> Result<()> {
+    /// The whole distribution after each token of a window but its last.
+    fn distributions<'a>(&'a self, _window: &'a [u32]) -> Result<Distributions<'a>> {
         bail!("{} gives no whole distributions, and fidelity needs them", self.subject().name)
     }
 }

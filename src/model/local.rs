@@ -122,8 +122,8 @@ impl Backend for Local {
         self.runner()?.generate(requests, deliver)
     }
 
-    fn distributions(&self, tokens: &[u32], read: &mut dyn FnMut(Distributions) -> Result<()>) -> Result<()> {
-        self.runner()?.distributions(tokens, read)
+    fn distributions<'b>(&'b self, window: &'b [u32]) -> Result<Distributions<'b>> {
+        self.runner()?.distributions(window)
     }
 }
 

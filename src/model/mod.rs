@@ -14,6 +14,7 @@ mod runner;
 #[cfg(feature = "server")]
 mod server;
 mod shard;
+mod show;
 mod tokenizer;
 mod verifier;
 
@@ -21,8 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use asker::Asker;
-use backend::Backend;
-pub use backend::{Shape, Subject};
+pub use backend::{Backend, Shape, Subject};
 pub use custom::CustomModel;
 pub use options::{ModelOptions, take_substituted};
 pub use request::{Ending, Generate, Message, Output, Prompt, Score, Scored};
@@ -31,6 +31,7 @@ pub use tokenizer::Tokenizer;
 pub use verifier::Verifier;
 
 use crate::Result;
+pub use crate::engine::{Custom, LanguageModel, Logits, Sampling};
 
 /// A checkpoint that runs in this process, or a model behind a server. Clones share one load.
 #[derive(Clone)]

@@ -89,9 +89,9 @@ impl<'a> Runner<'a> {
         })
     }
 
-    pub fn distributions(&self, tokens: &[u32], read: &mut dyn FnMut(Distributions) -> Result<()>) -> Result<()> {
-        ensure_known(tokens, self.vocabulary)?;
-        read(Distributions::new(self.network, self.limits, tokens)?)
+    pub fn distributions(&self, window: &'a [u32]) -> Result<Distributions<'a>> {
+        ensure_known(window, self.vocabulary)?;
+        Distributions::new(self.network, self.limits, &window[..window.len() - 1])
     }
 
     /// Runs the requests. Where the device runs out of memory, those not marked done go again in half the room.

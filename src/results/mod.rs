@@ -1,0 +1,22 @@
+//! Records, metrics, statistics and the snapshot's format. Nothing here knows how a score was made.
+
+mod collapse;
+mod comparison;
+mod estimate;
+mod item;
+mod labels;
+mod metric;
+mod record;
+#[cfg(test)]
+mod simulation;
+pub mod snapshot;
+mod statistics;
+
+pub use collapse::{Collapse, collapses};
+pub use comparison::{Change, Comparison, Confidence, Verdict, compare};
+pub use estimate::{Estimate, rounding_range};
+pub use item::{Item, Measure};
+pub use labels::confusion;
+pub use metric::{Metric, Unit};
+pub use record::{Metrics, Protocol, Record};
+pub use statistics::bootstrap;

@@ -1,0 +1,58 @@
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::data::read_text;
+use crate::tasks::number::pattern;
+use crate::{Benchmark, Case, Likelihood, Metric, Result, Task, rows};
+
+/// The pages of WikiText-2, from the raw text, the Hub's lines, or rows with a `page`.
+#[derive(Debug)]
+pub struct WikiText;
+
+#[derive(Deserialize)]
+struct Row {
+    page: String,
+}
+
+impl Benchmark for WikiText {
+    type Case = Likelihood;
+    const DATA: &str = "hf://datasets/Salesforce/wikitext@b08601e04326c79dfdd32d625aee71d232d685c3/wikitext-2-raw-v1/test-00000-of-00001.parquet";
+
+    fn cases(path: impl AsRef<Path>) -> Result<Vec<Likelihood>> {
+        let pages = match rows::<Row>(&path) {
+            Ok(rows) => rows.map(|row| row.page).collect(),
+            Err(_) => pages(&read_text(path.as_ref())?),
+        };
+        let case = |page: &String| Likelihood::new(detokenised(page)).counted_on(page).title(page.trim().lines().next().unwrap_or_default());
+        Ok(pages.iter().filter(|page| !page.trim().is_empty()).map(case).collect())
+    }
+
+    fn task(cases: Vec<Likelihood>) -> Task<Likelihood> {
+        super::task("wikitext", cases, &[Metric::WordPerplexity, Metric::BytePerplexity, Metric::MeanNll])
+    }
+}
+
+/// A page starts at a top-level heading, and the line feed before that belongs to neither.
+fn pages(text: &str) -> Vec<String> {
+    let lines: Vec<&str> = text.split('\n').collect();
+    lines.chunk_by(|_, next| !pattern!(r"^ = [^=].* = $").is_match(next)).map(|page| page.join("\n")).collect()
+}
+
+/// Undoes the spaces that the release has around punctuation. The order matters.
+fn detokenised(page: &str) -> String {
+    let replaced = |text: String, pairs: &[(&str, &str)]| pairs.iter().fold(text, |text, (from, to)| text.replace(from, to));
+    let text = pattern!(r"/' [0-9]/").replace_all(&page.replace("s '", "s'"), "/'[0-9]/").into_owned();
+    let text = replaced(text, &[(" @-@ ", "-"), (" @,@ ", ","), (" @.@ ", ".")]);
+    let text = replaced(text, &[(" : ", ": "), (" ; ", "; "), (" . ", ". "), (" ! ", "! "), (" ? ", "? "), (" , ", ", ")]);
+    let pairs = [
+        pattern!(r"(\()\s*([^)]*?)\s*(\))"),
+        pattern!(r"(\[)\s*([^\]]*?)\s*(\])"),
+        pattern!(r"(\{)\s*([^}]*?)\s*(\})"),
+        pattern!(r#"(")\s*([^"]*?)\s*(")"#),
+        pattern!(r"(')\s*([^']*?)\s*(')"),
+    ];
+    let text = pairs.iter().fold(text, |text, pair| pair.replace_all(&text, "${1}${2}${3}").into_owned());
+    let text = replaced(text, &[("= = = =", "===="), ("= = =", "==="), ("= =", "==")]);
+    replaced(text, &[(" ° ", "°"), (" \n", "\n"), ("\n ", "\n"), (" N ", " 1 "), (" 's", "'s")])
+}
