@@ -41,6 +41,7 @@ pub struct Subject {
     pub commit: Option<String>,
     pub architecture: Option<String>,
     pub parameters: Option<usize>,
+    pub vocabulary: Option<usize>,
     pub weights_sha256: BTreeMap<String, String>,
     pub weights_stored_as: BTreeSet<String>,
     pub config_sha256: Option<String>,
@@ -50,6 +51,7 @@ pub struct Subject {
     pub precision: Option<String>,
     pub activations_quantised: Option<bool>,
     pub backend: String,
+    pub device: Option<String>,
     /// A trainer's step and the like.
     pub training: Map<String, Value>,
 }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock, PoisonError};
 
+use serde_json::{Map, Value};
+
 use super::backend::{Backend, Deliver};
 use super::runner::Runner;
 use super::tokenizer::ModelIds;
@@ -46,13 +48,15 @@ impl Local {
             commit: folders(&checkpoint).first().and_then(|folder| folder.commit()),
             architecture: Some(blueprint.family.clone()),
             parameters: Some(blueprint.parameters),
+            vocabulary: Some(blueprint.dimensions.vocabulary),
+            device: Some(placement.device.to_string()),
             weights_sha256: checkpoint.digests()?,
             weights_stored_as: blueprint.formats.clone(),
             config_sha256: Some(Digest::default().json(&checkpoint.config.values).hex()),
             precision: Some(placement.precision.to_string()),
             activations_quantised: Some(false),
             backend: placement.backend().to_owned(),
-            training: if let Container::Torch(counters) = &checkpoint.container { counters.clone() } else { Default::default() },
+            training: training(&checkpoint),
             ..Subject::default()
         };
         let tokenizer = tokenizer.map_or_else(OnceLock::new, OnceLock::from);
@@ -125,6 +129,12 @@ impl Backend for Local {
     fn distributions<'b>(&'b self, window: &'b [u32]) -> Result<Distributions<'b>> {
         self.runner()?.distributions(window)
     }
+}
+
+fn training(checkpoint: &Checkpoint) -> Map<String, Value> {
+    let counters = if let Container::Torch(counters) = &checkpoint.container { counters.clone() } else { Map::new() };
+    let form = checkpoint.config.values.get("kda_implementation").map(|form| ("kda_implementation".to_owned(), form.clone()));
+    counters.into_iter().chain(form).collect()
 }
 
 fn folders(checkpoint: &Checkpoint) -> &[crate::files::Folder] {

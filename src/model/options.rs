@@ -126,6 +126,11 @@ impl ModelOptions {
         Ok(Model { backend, options: self })
     }
 
+    /// Without what describes one particular model.
+    pub(crate) fn for_another_model(&self) -> Self {
+        Self { tokenizer: None, base: None, served_name: None, identity: None, ..self.clone() }
+    }
+
     pub(super) fn placement(&self) -> Result<Placement> {
         let device = self.device.or(variables::parsed("EVALTEST_DEVICE")?).unwrap_or_default();
         let precision = self.precision.or(variables::parsed("EVALTEST_PRECISION")?).unwrap_or_default();

@@ -71,6 +71,8 @@ pub struct Comparison {
     /// Those that got worse, the worst first.
     #[serde(skip)]
     pub(crate) losses: Vec<Change>,
+    #[serde(skip)]
+    pub(crate) command: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +125,7 @@ pub fn compare(old: &Record, new: &Record, metric: Metric, group: Option<&str>, 
         difference: moved(evidence.gain.value),
         ci95: evidence.interval.map(|[low, high]| if sign > 0.0 { [moved(low), moved(high)] } else { [moved(high), moved(low)] }),
         p_value: evidence.p_drop,
+        command: new.command.clone(),
         pairs: items.len(),
         lost: losses.len(),
         gained: gains.len(),

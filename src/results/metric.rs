@@ -121,3 +121,11 @@ impl fmt::Display for Metric {
         self.serialize(formatter)
     }
 }
+
+impl std::str::FromStr for Metric {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        Self::deserialize(serde_json::Value::from(name)).map_err(|_| crate::error::error!("{name:?} is not a metric"))
+    }
+}

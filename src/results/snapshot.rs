@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::item::RESOLUTION;
@@ -152,7 +151,7 @@ fn read_item(headings: &str, line: &str) -> Result<Item> {
             "group" => item.group = Some(text()?),
             "document" => item.document = Some(text()?),
             name => {
-                let metric = Metric::deserialize(Value::from(name)).map_err(|_| error!("{name:?} is not a metric"))?;
+                let metric: Metric = name.parse()?;
                 item.measures.insert(metric, read_measure(field).ok_or_else(|| error!("{field:?} is not a value of {metric}"))?);
             }
         }

@@ -1,0 +1,72 @@
+//! Runs one eval: its body, its gates and then its snapshot.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+
+use itertools::Itertools;
+
+use super::baseline::Source;
+use super::eval::Body;
+use super::{Site, snapshot};
+use crate::error::{ensure, error};
+use crate::files::shortened;
+use crate::gates::Baselines;
+use crate::model::take_substituted;
+use crate::render::{Judgement, Line, Section, Status, plain_lines};
+use crate::{Report, Result, variables};
+
+pub struct Outcome {
+    pub section: Section,
+    pub failed_gates: Vec<Line>,
+}
+
+pub fn run(site: &Site, name: &str, body: Body) -> Outcome {
+    let bare = |status, failure| Outcome { section: Section { name: name.to_owned(), status, failure, ..Section::default() }, failed_gates: Vec::new() };
+    match decide(site, name, body) {
+        Ok(Some(outcome)) => outcome,
+        Ok(None) => bare(Status::Passed, None),
+        Err(error) if error.is_no_verdict() => bare(Status::Undecided, Some(plain_lines(&error.to_string()))),
+        Err(error) if error.is_failed_gate() => bare(Status::Failed, Some(error.to_string())),
+        Err(error) => bare(Status::Broken, Some(plain_lines(&format!("error: {error}")))),
+    }
+}
+
+pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+fn decide(site: &Site, name: &str, body: Body) -> Result<Option<Outcome>> {
+    let source = Source::new(site.snapshot(name))?;
+    take_substituted();
+    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(error!("the eval panicked: {}", panic_message(&*payload))));
+    let replaced = take_substituted();
+    let names = replaced.iter().map(|name| name.display()).join(" and ");
+    ensure!(replaced.len() <= 1, "EVALTEST_MODEL replaced {names}; open all but the model under test with `Model::reference`");
+    if result.as_ref().is_err_and(|error| !error.is_no_verdict()) {
+        // An earlier run's record must not pass for this one's.
+        let _ = std::fs::remove_file(site.record(name));
+    }
+    result?.map(|report| judge(site, name, &report.made_by(site.command(name)), &source)).transpose()
+}
+
+fn judge(site: &Site, name: &str, report: &Report, source: &Source) -> Result<Outcome> {
+    let (record, path) = (&*report.record, site.record(name));
+    record.ensure_complete()?;
+    report.write(&path)?;
+    let (Judgement { lines, mut warnings, failure }, baseline) = (Judgement::new(report, source)?, source.own()?);
+    let is_promotion = variables::parsed::<String>("EVALTEST_MODEL")?.is_some();
+    let mismatch = if is_promotion { None } else { snapshot::assert(site, name, record)? };
+    if is_promotion && lines.is_empty() {
+        warnings.push("under EVALTEST_MODEL only gates decide, and this eval has none".to_owned());
+    }
+
+    let failures = [failure, mismatch].into_iter().flatten().collect_vec();
+    let section = Section {
+        status: if failures.is_empty() { Status::Passed } else { Status::Failed },
+        failure: (!failures.is_empty()).then(|| format!("{}\nall cases: {}", failures.join("\n\n"), shortened(&path).display())),
+        gates: lines.iter().map(|line| (line.passed, line.text.clone())).collect(),
+        warnings,
+        ..Section::new(name, record, baseline.as_ref().map(|baseline| &baseline.record))
+    };
+    Ok(Outcome { section, failed_gates: lines.into_iter().filter(|line| !line.passed).collect() })
+}

@@ -1,0 +1,20 @@
+//! Results as people read them: in a terminal, in Markdown and in HTML. Nothing here knows a model or a task.
+
+mod comparison;
+mod evidence;
+mod html;
+mod judgement;
+mod markdown;
+mod numbers;
+mod review;
+mod table;
+mod text;
+mod windows;
+
+pub use comparison::{changes, summary_line};
+pub use judgement::{Judgement, Line};
+pub use markdown::{annotation, cell};
+pub use numbers::with_interval;
+pub use review::{Review, Section, Status};
+pub use table::aligned;
+pub use text::{plain, plain_lines};
