@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Checkpoint;
 use super::layouts::{taxonomy, write};
-use crate::files::write_atomically;
+use crate::files::{write_atomically, write_json};
 use crate::render::{aligned, cell, with_interval};
 use crate::{Estimate, Metric, Report, Result};
 
@@ -42,6 +42,16 @@ impl Scores {
         write(&folder.join("task_metrics.json"), &self.rows.iter().map(Row::to_json).collect())?;
         write_atomically(&folder.join("baseline_comparison.md"), self.comparison())?;
         self.stage_gains().map_or(Ok(()), |gains| write_atomically(&folder.join("stage_gains.md"), gains))
+    }
+
+    /// The result records of those reports, as an array.
+    pub fn to_json(&self) -> Value {
+        self.reports().map(|(_, report)| report.to_json()).collect()
+    }
+
+    /// Writes that array.
+    pub fn write_records(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_json(path.as_ref(), &self.to_json())
     }
 
     fn columns(&self) -> &'static [(&'static str, Metric)] {

@@ -1,0 +1,3 @@
+mod sentiment;
+
+evaltest::main!(sentiment::reviews);
