@@ -9,6 +9,7 @@ mod gates;
 mod harness;
 mod model;
 pub mod modern_llm;
+mod pattern;
 mod render;
 mod results;
 mod stopwatch;
@@ -23,6 +24,8 @@ pub use harness::Eval;
 pub use model::{AnyModel, CustomModel, Model, ModelOptions, Shard};
 pub use render::Review;
 pub use results::{Comparison, Estimate, Metric, Verdict};
+#[doc(no_inline)]
+pub use serde;
 pub use tasks::{
     Answer, Benchmark, Case, Choice, Consistency, Fidelity, Generation, Grader, Gsm8k, Likelihood, Reranker, Shots, Sst2,
     Task, Training, Windows, lm_eval,

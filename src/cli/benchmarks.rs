@@ -76,8 +76,12 @@ impl Run {
     pub fn run(self) -> Result<()> {
         match self.name {
             Name::Gsm8k => self.score(with(self.task::<lm_eval::Gsm8k>()?, self.max_new_tokens, Task::max_new_tokens)),
-            _ if self.max_new_tokens.is_some() => Err(Error::new("--max-new-tokens is for gsm8k: this benchmark generates nothing")),
-            Name::Choice if self.data.data.is_none() => Err(Error::new("`run choice` needs --data, with the columns prompt, choices and answer")),
+            _ if self.max_new_tokens.is_some() => {
+                Err(Error::new("--max-new-tokens is for gsm8k: this benchmark generates nothing"))
+            }
+            Name::Choice if self.data.data.is_none() => {
+                Err(Error::new("`run choice` needs --data, with the columns prompt, choices and answer"))
+            }
             Name::Choice => self.score(self.task::<OwnChoices>()?),
             Name::Lambada => self.score(self.task::<lm_eval::Lambada>()?),
             Name::Wikitext => self.score(self.task::<lm_eval::WikiText>()?),
@@ -101,7 +105,12 @@ impl Run {
             Some(count) => count,
         };
         let pool = B::cases(self.shots_data.as_deref().or(B::SHOTS_DATA.map(Path::new)).unwrap_or(data));
-        let shots = Shots::first(count, pool.map_err(|cause| Error::new(format!("the pool for {count} shots (see --shots and --shots-data): {cause}")))?);
+        let shots = Shots::first(
+            count,
+            pool.map_err(|cause| {
+                Error::new(format!("the pool for {count} shots (see --shots and --shots-data): {cause}"))
+            })?,
+        );
         Ok(task.shots(if self.name == Name::Mmlu { shots.within_group() } else { shots }))
     }
 
@@ -116,7 +125,14 @@ impl Benchmark for OwnChoices {
     const DATA: &str = "";
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Choice>> {
-        rows(path)?.try_map(|row: OwnRow| with(with(Choice::new(row.prompt, row.choices).answer(row.answer), row.id, Case::id), row.group, Case::group).checked())
+        rows(path)?.try_map(|row: OwnRow| {
+            with(
+                with(Choice::new(row.prompt, row.choices).answer(row.answer), row.id, Case::id),
+                row.group,
+                Case::group,
+            )
+            .checked()
+        })
     }
 
     fn task(cases: Vec<Choice>) -> Task<Choice> {

@@ -39,8 +39,11 @@ impl Diff {
         let metric = self.metric.map_or_else(|| new.chief_metric(), Ok)?;
         let comparison = new.compare(metric.no_worse_than(&old).margin(self.margin).alpha(self.alpha))?;
         if self.json { print(format_args!("{:#}", serde_json::json!(comparison))) } else { print(&comparison) }?;
-        self.html.iter().try_for_each(|path| Review::default().with_change(&self.new.to_string_lossy(), &old, &new).write_html(path))?;
-        let fails = comparison.verdict == Verdict::Regressed || self.strict && comparison.verdict == Verdict::Inconclusive;
+        self.html.iter().try_for_each(|path| {
+            Review::default().with_change(&self.new.to_string_lossy(), &old, &new).write_html(path)
+        })?;
+        let fails =
+            comparison.verdict == Verdict::Regressed || self.strict && comparison.verdict == Verdict::Inconclusive;
         Ok(ExitCode::from(u8::from(fails)))
     }
 }

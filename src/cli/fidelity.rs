@@ -57,7 +57,10 @@ impl Record {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let reference = self.reference.map(|name| self.model.loading.placement().precision(Precision::Fp32).reference(name)).transpose()?;
+        let reference = self
+            .reference
+            .map(|name| self.model.loading.placement().precision(Precision::Fp32).reference(name))
+            .transpose()?;
         let fidelity = match &reference {
             Some(reference) => Fidelity::live(reference, &self.windows.windows()?)?,
             None => Fidelity::recorded(self.recording.unwrap_or_default())?,

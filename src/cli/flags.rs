@@ -69,7 +69,8 @@ impl Loading {
 
     /// Those that also apply to a second model.
     pub fn placement(&self) -> ModelOptions {
-        let options = with(with(Model::options(), self.device, ModelOptions::device), self.precision, ModelOptions::precision);
+        let options =
+            with(with(Model::options(), self.device, ModelOptions::device), self.precision, ModelOptions::precision);
         with(if self.no_cache { options.no_cache() } else { options }, self.shard, ModelOptions::shard)
     }
 }

@@ -16,7 +16,10 @@ use clap::Parser;
 
 /// Scores language models. For gates and snapshots under `cargo test`, start with `evaltest init`.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 done, 1 a gate failed, 2 bad input or a broken run, 3 no verdict (a shard, or one case).")]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 a gate failed, 2 bad input or a broken run, 3 no verdict (a shard, or one case)."
+)]
 enum Command {
     /// Adds a working evals/ to the crate in this folder
     Init(init::Init),

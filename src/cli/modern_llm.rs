@@ -126,7 +126,10 @@ impl Sentiment {
 
 impl Maths {
     pub fn run(self) -> Result<()> {
-        let task = self.decoding.apply(Gsm8k::from_file(self.data.or(Gsm8k::DATA))?.first(self.max_samples), &self.model.loading.options())?;
+        let task = self.decoding.apply(
+            Gsm8k::from_file(self.data.or(Gsm8k::DATA))?.first(self.max_samples),
+            &self.model.loading.options(),
+        )?;
         self.output.laid_out(task.run(&self.model.open()?)?, |path, report| modern_llm::write_gsm8k(path, report))
     }
 }
@@ -147,7 +150,10 @@ impl Tasks {
         let options = self.loading.options();
         let mut suite = Suite::new(Sst2::from_file(self.sst2_data.unwrap_or(Sst2::DATA.into()))?.first(self.max_sst2));
         if !checkpoints.iter().all(Checkpoint::is_hf_baseline) {
-            suite = suite.gsm8k(self.decoding.apply(Gsm8k::from_file(self.gsm8k_data.unwrap_or(Gsm8k::DATA.into()))?.first(self.max_gsm8k), &options)?);
+            suite = suite.gsm8k(self.decoding.apply(
+                Gsm8k::from_file(self.gsm8k_data.unwrap_or(Gsm8k::DATA.into()))?.first(self.max_gsm8k),
+                &options,
+            )?);
         }
         let scores = suite.run(&checkpoints, &options)?;
         scores.reports().try_for_each(|(_, report)| report.chief_metric().map(drop))?;
@@ -155,7 +161,9 @@ impl Tasks {
         let printed = if self.output.json { print(format_args!("{:#}", scores.to_json())) } else { print(&scores) };
         scores.write(&self.output_dir)?;
         self.output.output.iter().try_for_each(|path| scores.write_records(path))?;
-        let review = scores.reports().fold(Review::default(), |review, (checkpoint, report)| review.with(&checkpoint.name, report));
+        let review = scores
+            .reports()
+            .fold(Review::default(), |review, (checkpoint, report)| review.with(&checkpoint.name, report));
         self.output.html.iter().try_for_each(|path| review.write_html(path)).and(printed)
     }
 }
@@ -163,7 +171,11 @@ impl Tasks {
 impl Decoding {
     fn apply(&self, task: Task<Generation>, options: &ModelOptions) -> Result<Task<Generation>> {
         let samples = self.n_samples.unwrap_or(if self.verifier.is_some() { SAMPLES_TO_RERANK } else { 1 });
-        let task = with(task.max_new_tokens(self.max_new_tokens).samples(samples).seed(self.seed), self.temperature, Task::temperature);
+        let task = with(
+            task.max_new_tokens(self.max_new_tokens).samples(samples).seed(self.seed),
+            self.temperature,
+            Task::temperature,
+        );
         let reranker = self.verifier.as_ref().map(|path| Reranker::verifier_with(path, options)).transpose()?;
         Ok(with(with(with(task, self.top_k, Task::top_k), self.top_p, Task::top_p), reranker, Task::rerank))
     }

@@ -79,7 +79,11 @@ pub struct Scan {
 impl WindowFlags {
     pub fn windows(&self) -> Result<Windows> {
         let data = self.data.or(lm_eval::WikiText::DATA);
-        let windows = if data.is_dir() { Windows::new(Tokens::from_folder(data, &self.split)?) } else { Windows::from_file(data)? };
+        let windows = if data.is_dir() {
+            Windows::new(Tokens::from_folder(data, &self.split)?)
+        } else {
+            Windows::from_file(data)?
+        };
         let windows = with(with(windows, self.seq_len, Windows::seq_len), self.num_windows, Windows::num_windows);
         let windows = with(with(windows, self.start_offset, Windows::start_offset), self.stride, Windows::stride);
         Ok(self.exclude.iter().cloned().fold(with(windows, self.plan.as_ref(), Windows::plan), Windows::exclude))
@@ -105,8 +109,14 @@ impl Plan {
 
 impl Scan {
     pub fn training(&self) -> Result<Option<Training>> {
-        let open = |path: &Path| if path.is_dir() { Tokens::from_folder(path, "train") } else { Tokens::from_file(path) };
-        Ok(self.scan.as_deref().map(open).transpose()?.map(|tokens| with(Training::new(tokens), self.ngram, Training::ngram)))
+        let open =
+            |path: &Path| if path.is_dir() { Tokens::from_folder(path, "train") } else { Tokens::from_file(path) };
+        Ok(self
+            .scan
+            .as_deref()
+            .map(open)
+            .transpose()?
+            .map(|tokens| with(Training::new(tokens), self.ngram, Training::ngram)))
     }
 }
 

@@ -15,6 +15,6 @@ mod tokens;
 
 pub use python_json::ascii_json;
 pub use rows::{Rows, rows};
-pub use scan::{Overlap, scan};
+pub use scan::scan;
 pub use text::read_text;
 pub use tokens::Tokens;

@@ -59,6 +59,7 @@ impl Finding for () {
 }
 
 #[diagnostic::on_unimplemented(message = "a function in `main!` returns `Result<Report>`, `Result<()>`, `Eval`, `Vec<Eval>` or `Result<Vec<Eval>>`")]
+#[doc(hidden)]
 pub trait Listed: Sized {
     fn list(path: &str, function: fn() -> Self) -> Vec<Eval>;
 }

@@ -53,6 +53,7 @@ macro_rules! main {
     };
 }
 
+#[doc(hidden)]
 pub fn run(site: Site, evals: Vec<Vec<Eval>>) -> ExitCode {
     let (mut arguments, evals) = (Arguments::from_args(), evals.into_iter().flatten().collect_vec());
     // The engine uses every core for one eval.

@@ -8,6 +8,7 @@ use crate::files::{sha256, target_folder};
 /// Longer names are cut, and end in a digest.
 const STEM_LIMIT: usize = 100;
 
+#[doc(hidden)]
 pub struct Site {
     pub manifest_folder: &'static str,
     pub package: &'static str,

@@ -163,7 +163,8 @@ impl Tokenizer {
     fn loaded(&self) -> Result<&Loaded> {
         let load = || -> Result<Loaded> {
             // The crate panics on some malformed files.
-            let parsed = std::panic::catch_unwind(|| self.source.parse::<tokenizers::Tokenizer>());
+            let source = self.source.as_str();
+            let parsed = std::panic::catch_unwind(|| source.parse::<tokenizers::Tokenizer>());
             let mut tokenizer = parsed.map_err(|_| error!("the tokenizer is malformed"))??;
             // Both are saved by training scripts, and would be applied in silence.
             tokenizer.with_truncation(None)?.with_padding(None);

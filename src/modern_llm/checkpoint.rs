@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
 use walkdir::WalkDir;
 
 use crate::Result;
 use crate::error::{Context, ensure};
+use crate::pattern::pattern;
 
 const STAGES: [Stage; 3] = [Stage::Pretrain, Stage::Sft, Stage::Dpo];
 const BASELINES: [(&str, &str); 2] = [("gpt2", "openai-community/gpt2"), ("distilgpt2", "distilbert/distilgpt2")];
@@ -96,12 +95,9 @@ impl Checkpoint {
 
 impl Found {
     fn at(path: &Path) -> Option<Self> {
-        static NAME: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^(?:(.*)-)?(pretrain|sft|dpo)(?:_(final|step_?[0-9]+)|/checkpoint_(.+))$").expect("the pattern is valid")
-        });
         let (stem, whole) = (path.file_stem()?.to_str()?, std::path::absolute(path).ok()?);
         let name = if stem.starts_with("checkpoint_") { format!("{}/{stem}", whole.parent()?.file_name()?.to_str()?) } else { stem.to_owned() };
-        let parts = NAME.captures(&name)?;
+        let parts = pattern!(r"^(?:(.*)-)?(pretrain|sft|dpo)(?:_(final|step_?[0-9]+)|/checkpoint_(.+))$").captures(&name)?;
         let ending = parts.get(3).or(parts.get(4))?.as_str();
         Some(Self {
             path: path.to_owned(),

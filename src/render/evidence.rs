@@ -19,7 +19,7 @@ pub fn warnings(record: &Record) -> Vec<String> {
         notes.push(format!("{} too long for the verifier, and kept only the end", counted(cut as usize, "candidate") + were(cut as usize)));
     }
     let overlap = record.metrics.get(&Metric::ContaminatedShare).and_then(|share| share.tally);
-    if let Some(([cases @ 1.., of], scan)) = overlap.zip(record.summary.get("scan")) {
+    if let Some(([cases @ (1..), of], scan)) = overlap.zip(record.summary.get("scan")) {
         notes.push(format!("{cases} of {of} items share {} tokens in a row with the training data", scan["ngram"]));
     }
     notes

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
 use serde_json::Value;
 
 use super::item::RESOLUTION;
@@ -13,6 +11,7 @@ use super::{Item, Measure, Metric, Metrics, Record};
 use crate::Result;
 use crate::error::{Context, bail, ensure, error};
 use crate::files::{Digest, Input, ensure_version};
+use crate::pattern::pattern;
 
 const FORMAT: u64 = 1;
 const FILE_LIMIT: u64 = 256 << 20;
@@ -140,8 +139,7 @@ fn read_measure(field: &str) -> Option<Measure> {
 }
 
 fn read_item(headings: &str, line: &str) -> Result<Item> {
-    static FIELD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[^ ]+"#).expect("the pattern is valid"));
-    let (headings, fields) = (headings.split_whitespace().collect_vec(), FIELD.find_iter(line).map(|field| field.as_str()).collect_vec());
+    let (headings, fields) = (headings.split_whitespace().collect_vec(), pattern!(r#""(?:[^"\\]|\\.)*"|[^ ]+"#).find_iter(line).map(|field| field.as_str()).collect_vec());
     ensure!(headings.len() == fields.len(), "expected {} fields, and found {}", headings.len(), fields.len());
     let mut item = Item::default();
     for (heading, field) in headings.into_iter().zip(fields).filter(|&(_, field)| field != ABSENT) {

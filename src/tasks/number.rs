@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use num_rational::BigRational;
+
 use regex::Regex;
+
+use crate::pattern::pattern;
 
 /// A longer run of digits is a model stuck in a loop, and slow to reduce.
 const LENGTH_LIMIT: usize = 200;
@@ -13,14 +15,6 @@ const LENGTH_LIMIT: usize = 200;
 /// How far after its marker an answer may end.
 const REACH: usize = 400;
 
-macro_rules! pattern {
-    ($pattern:expr) => {{
-        static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
-        &*PATTERN
-    }};
-}
-
-pub(super) use pattern;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Number(BigRational);

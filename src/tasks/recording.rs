@@ -85,7 +85,7 @@ impl Recording {
         ensure_version("recording", about["format"].as_u64().unwrap_or(0), FORMAT)?;
 
         let tensors = SafeTensors::deserialize(bytes).map_err(Error::new)?;
-        let &[windows @ 1.., length @ 1.., top @ 1..] = tensors.tensor("top_ids").map_err(Error::new)?.shape() else {
+        let &[windows @ (1..), length @ (1..), top @ (1..)] = tensors.tensor("top_ids").map_err(Error::new)?.shape() else {
             return Err(error!("top_ids must have the shape [windows, positions, k]"));
         };
         let mut digest = Digest::default();

@@ -36,7 +36,8 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> Result<()> {
         let (package_path, workspace_path) = (locate(&[])?, locate(&["--workspace"])?);
-        let [package, workspace] = [&package_path, &workspace_path].map(|manifest| manifest.parent().unwrap_or(Path::new(".")));
+        let [package, workspace] =
+            [&package_path, &workspace_path].map(|manifest| manifest.parent().unwrap_or(Path::new(".")));
         let dependency = source::dependency(self.git, self.path)?;
 
         let mut own = read(&package_path)?;
@@ -54,7 +55,10 @@ impl Init {
             let repository = workspace.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
             let folder = Path::new(".").join(package.strip_prefix(repository).unwrap_or(package));
             let folder = serde_json::json!(folder.to_string_lossy().replace('\\', "/"));
-            create(&repository.join(".github/workflows/evals.yml"), &WORKFLOW.replace("working-directory: .", &format!("working-directory: {folder}")))?;
+            create(
+                &repository.join(".github/workflows/evals.yml"),
+                &WORKFLOW.replace("working-directory: .", &format!("working-directory: {folder}")),
+            )?;
         }
         if package != workspace {
             update(&package_path, &own)?;
@@ -66,10 +70,17 @@ impl Init {
 
 fn locate(flags: &[&str]) -> Result<PathBuf> {
     let cargo = std::env::var_os("CARGO").unwrap_or("cargo".into());
-    let found = Command::new(&cargo).args(["locate-project", "--message-format", "plain"]).args(flags).output().map_err(at(Path::new(&cargo)))?;
+    let found = Command::new(&cargo)
+        .args(["locate-project", "--message-format", "plain"])
+        .args(flags)
+        .output()
+        .map_err(at(Path::new(&cargo)))?;
     if !found.status.success() {
         let cause = String::from_utf8_lossy(&found.stderr);
-        return Err(Error::new(format!("{}\nhelp: run this in a crate; `cargo init --lib` makes one", cause.trim().trim_start_matches("error: "))));
+        return Err(Error::new(format!(
+            "{}\nhelp: run this in a crate; `cargo init --lib` makes one",
+            cause.trim().trim_start_matches("error: ")
+        )));
     }
     Ok(String::from_utf8_lossy(&found.stdout).trim_end().into())
 }
@@ -93,7 +104,14 @@ fn update(path: &Path, manifest: &DocumentMut) -> Result<()> {
     let replace = || {
         let (path, text) = (fs::canonicalize(path)?, manifest.to_string());
         // toml_edit writes line feeds alone, and the diff should show only what was added.
-        let draft = draft(&path, &if fs::read_to_string(&path)?.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
+        let draft = draft(
+            &path,
+            &if fs::read_to_string(&path)?.contains("\r\n") {
+                text.replace("\r\n", "\n").replace('\n', "\r\n")
+            } else {
+                text
+            },
+        )?;
         draft.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
         Ok::<_, std::io::Error>(draft.persist(path)?)
     };

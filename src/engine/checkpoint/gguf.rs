@@ -119,6 +119,7 @@ fn translate_config(architecture: &str, metadata: &Config, entries: &mut BTreeMa
     // The files omit the attention scale. It is the head's width, except in the 27B models.
     let is_27b = matches!((architecture, own.size("block_count")?), ("gemma2", 46) | ("gemma3", 62));
     let embedding = entries.get("token_embd.weight").ok_or_else(|| own.error("the tensor token_embd.weight is missing"))?;
+    let ends = [metadata.get::<u32>("tokenizer.ggml.eos_token_id")?, metadata.get("tokenizer.ggml.eot_token_id")?];
     let derived = json!({
         "model_type": match architecture {
             "gemma3" => "gemma3_text",
@@ -134,8 +135,7 @@ fn translate_config(architecture: &str, metadata: &Config, entries: &mut BTreeMa
         "query_pre_attn_scalar": if is_27b { hidden / heads } else { width },
         "partial_rotary_factor": own.size_or("rope.dimension_count", width)? as f64 / width as f64,
         "bos_token_id": metadata.get::<u32>("tokenizer.ggml.bos_token_id")?,
-        "eos_token_id": [metadata.get::<u32>("tokenizer.ggml.eos_token_id")?, metadata.get("tokenizer.ggml.eot_token_id")?]
-            .into_iter().flatten().collect::<Vec<_>>(),
+        "eos_token_id": ends.into_iter().flatten().collect::<Vec<_>>(),
         "rope_scaling": translate_scaling(&own, entries)?,
     });
     let mut values: Map<String, Value> = serde_json::from_value(derived).context(&own.name)?;
@@ -147,7 +147,7 @@ fn translate_scaling(own: &Config, entries: &mut BTreeMap<String, Entry>) -> Res
     let mut factors = |name: &str| {
         let Some(entry) = entries.remove(name) else { return Ok(None) };
         entry.ensure_numeric(name)?;
-        ensure!(matches!(entry.shape[..], [1..]), "{}: the tensor {name} is not a vector", own.name);
+        ensure!(matches!(entry.shape[..], [(1..)]), "{}: the tensor {name} is not a vector", own.name);
         Weight::new(entry, None).values().map(Some)
     };
     let (short, long) = (factors("rope_factors_short.weight")?, factors("rope_factors_long.weight")?);

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use crate::tasks::gsm8k::Row;
-use crate::tasks::number::pattern;
+use crate::pattern::pattern;
 use crate::{Benchmark, Case, Generation, Grader, Metric, Result, Task, rows};
 
 /// GSM8K with lm-eval's strict and flexible extraction, which compare strings. Its published scores have five shots.

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::tasks::number::pattern;
+use crate::pattern::pattern;
 use crate::{Benchmark, Choice, Error, Metric, Result, Task, rows};
 
 /// Which ending fits a scene. It also reads rows that are already cleaned, with `query`, `choices` and `gold`.

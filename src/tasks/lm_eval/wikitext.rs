@@ -3,7 +3,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::data::read_text;
-use crate::tasks::number::pattern;
+use crate::pattern::pattern;
 use crate::{Benchmark, Case, Likelihood, Metric, Result, Task, rows};
 
 /// The pages of WikiText-2, from the raw text, the Hub's lines, or rows with a `page`.

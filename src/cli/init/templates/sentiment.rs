@@ -1,11 +1,18 @@
 use evaltest::prelude::*;
 
+#[derive(evaltest::serde::Deserialize)]
+#[serde(crate = "evaltest::serde")] // With serde among your own dependencies, this line can go.
+struct Row {
+    review: String,
+    label: String,
+}
+
 pub fn reviews() -> Result<Report> {
     // A Hub id, a folder, or a .pt or .gguf file.
     let model = Model::open("HuggingFaceTB/SmolLM2-135M")?;
-    // A row can also be a struct that derives `serde::Deserialize`, whose fields are found by name.
-    let cases = rows::<(String, String)>("fixtures/reviews.csv")?.skip(1).map(|(review, label)| {
-        Choice::new(format!("{review}\nAll in all, it was"), ["terrible", "great"]).answer(label)
+    let cases = rows::<Row>("fixtures/reviews.csv")?.map(|row| {
+        let prompt = format!("{}\nAll in all, it was", row.review);
+        Choice::new(prompt, ["terrible", "great"]).answer(row.label)
     });
     let report = Task::new("reviews", cases).run(&model)?;
     Ok(report
