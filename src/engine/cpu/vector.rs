@@ -14,11 +14,11 @@ macro_rules! with_simd {
     ($arch:expr, |$simd:ident| $body:expr) => {
         match $arch {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => pulp::Simd::vectorize($simd, #[inline(always)] || $body),
+            pulp::Arch::V4($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => pulp::Simd::vectorize($simd, #[inline(always)] || $body),
+            pulp::Arch::V3($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => pulp::Simd::vectorize($simd, #[inline(always)] || $body),
+            pulp::Arch::Neon($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
             _ => {
                 let $simd = pulp::Scalar::new();
                 $body
@@ -28,6 +28,13 @@ macro_rules! with_simd {
 }
 
 pub(super) use with_simd;
+
+/// The bound makes the closure a plain `FnOnce`. Any other kind is called through a shim that may not be inlined,
+/// and then every vector instruction in it becomes a function call.
+#[inline(always)]
+pub fn vectorized<T>(simd: impl Simd, body: impl FnOnce() -> T) -> T {
+    simd.vectorize(body)
+}
 
 /// The widest vector instructions to use.
 #[derive(Clone, Copy, Debug, PartialEq)]
