@@ -80,3 +80,24 @@ fn dump(value: &Value, separators: &[String; 2], indent: Option<usize>, depth: u
     let line = |depth: usize| indent.map_or(String::new(), |width| format!("\n{}", " ".repeat(width * depth)));
     format!("{open}{}{}{close}", entries.iter().map(|entry| line(depth + 1) + entry).join(&separators[0]), line(depth))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn templates_render_as_in_transformers() {
+        let special = [("bos_token", "<s>"), ("eos_token", "<|end|>")].map(|(role, token)| (role.to_owned(), token.to_owned())).into();
+        let message = |message: &Value| Message {
+            role: ["system", "user", "assistant"].into_iter().find(|&role| message["role"] == role).unwrap(),
+            content: message["content"].as_str().unwrap().to_owned(),
+        };
+        for case in crate::rows::<Value>("fixtures/chats.jsonl").unwrap() {
+            let messages = case["messages"].as_array().unwrap().iter().map(message).collect_vec();
+            match Template::new(case["template"].as_str().unwrap()).unwrap().render(&messages, &special) {
+                Ok(text) => assert_eq!(text, case["text"], "{}", case["template"]),
+                Err(cause) => assert!(case["error"].as_str().is_some_and(|error| cause.to_string().contains(error)), "{cause}"),
+            }
+        }
+    }
+}

@@ -41,3 +41,35 @@ impl Verifier {
         Ok(self.network.score(&tokens)?.into_iter().zip(truncated).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::files::Input;
+
+    fn assert_scores(path: &str, options: &ModelOptions, expected: BTreeMap<String, f64>) -> Vec<bool> {
+        let scores = Verifier::open(Path::new(path), options).unwrap().score(&Vec::from_iter(expected.keys().cloned())).unwrap();
+        for ((text, expected), (score, _)) in expected.iter().zip(&scores) {
+            assert!((score - expected).abs() < 1e-5, "{text:?}: {score} is not {expected}");
+        }
+        scores.into_iter().map(|(_, truncated)| truncated).collect()
+    }
+
+    #[test]
+    fn scores_equal_those_of_pytorch_and_a_long_text_keeps_its_end() {
+        let expected = Input::local("fixtures/verifier/expected.json").json().unwrap();
+        let truncated = assert_scores("fixtures/verifier/verifier.pt", &ModelOptions::default().tokenizer("fixtures/tokenizer"), expected);
+        assert_eq!(truncated, [false, false, false, true]);
+    }
+
+    #[test]
+    #[ignore = "needs ../shared and the Hub"]
+    fn scores_equal_the_reference() {
+        let expected: serde_json::Value = Input::local("../shared/reference/modern-llm/expected.json").json().unwrap();
+        let case = |case: &serde_json::Value| (["question", "solution"].map(|key| case[key].as_str().unwrap()).concat(), case["score"].as_f64().unwrap());
+        let scores = expected["verifier"]["cases"].as_array().unwrap().iter().map(case).collect();
+        assert_scores("../shared/reference/modern-llm/run/tiny-verifier/tiny-verifier_final.pt", &ModelOptions::default(), scores);
+    }
+}

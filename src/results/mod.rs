@@ -11,6 +11,8 @@ mod record;
 mod simulation;
 pub mod snapshot;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 pub use collapse::{Collapse, collapses};
 pub use comparison::{Change, Comparison, Confidence, Verdict, compare};

@@ -160,3 +160,47 @@ fn result_of(text: &str, mut found: Vec<(Range<usize>, Number)>) -> Number {
     let result = chain.filter(|&index| between(index).contains('=')).last();
     found.swap_remove(result.unwrap_or(0)).1
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Number;
+
+    #[test]
+    fn final_answers_as_models_write_them() {
+        let cases = [
+            ("The total is 72 clips, altogether.", "72"),
+            ("The answer is 72.", "72"),
+            ("She pays $72.00.", "72"),
+            ("**72**", "72"),
+            ("The answer is $18, for 2 days", "18"),
+            ("The answer is: **$1,250.50** over 2 weeks", "1250.5"),
+            (r"\boxed{9{,}500}", "9500"),
+            (r"so $\boxed{\$9,\!500}$ in 3 years", "9500"),
+            (r"\boxed{\text{18 dollars}} for 2", "18"),
+            (r"\boxed{-\dfrac{3}{4}}", "-0.75"),
+            ("#### 9,500", "9500"),
+            ("It falls to -3 degrees", "-3"),
+            ("It falls to −3°", "-3"),
+            ("He owes -$40", "-40"),
+            ("suits ages 5-7", "7"),
+            ("#### 8.5", "8.5"),
+            ("The answer is 1/2", "0.5"),
+            ("The answer is 2 1/3 cups", "7/3"),
+            ("The answer is 25%", "25"),
+            ("it is .5", "0.5"),
+            ("The answer is... 12", "12"),
+            ("She has 7 apples, I think", "7"),
+            ("#### 3\nNo wait.\n#### 4", "4"),
+            ("#### Step 1\nAdd them to get 12", "12"),
+            ("The answer is 3 + 4 = 7 in 2 steps", "7"),
+            ("The area is 20 m^2", "20"),
+            ("It costs $1.5 million", "1500000"),
+            ("#### 9007199254740993", "9007199254740993"),
+            ("the sizes are 1,2,3", "3"),
+        ];
+        for (output, expected) in cases {
+            assert_eq!(Number::final_answer(output).map(|number| number.to_string()).as_deref(), Some(expected), "{output}");
+        }
+        assert_eq!(Number::final_answer("I do not know, sorry."), None);
+    }
+}

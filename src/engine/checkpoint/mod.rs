@@ -124,7 +124,7 @@ impl Checkpoint {
             ensure!(base_folder.find("adapter_config.json")?.is_none(), "{base_folder} is itself an adapter");
             Self::open(&base, None)
         };
-        let mut model = open_base().context(format_args!("the base of {folder}, which --base or EVALTEST_BASE_MODEL can replace"))?;
+        let mut model = open_base().context(format_args!("the base of {folder}, which --base-model or EVALTEST_BASE_MODEL can replace"))?;
         model.tensors.adapt(adapter);
         model.sources.extend(sources.into_iter().chain([Source::whole("adapter_config.json", settings)]));
         if let Container::Folders(folders) = &mut model.container {

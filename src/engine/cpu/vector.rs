@@ -45,7 +45,7 @@ pub enum Instructions {
 }
 
 impl Instructions {
-    pub(super) fn arch(self) -> Result<Arch> {
+    pub fn arch(self) -> Result<Arch> {
         #[cfg(target_arch = "x86_64")]
         let avx2 = pulp::x86::V3::try_new().map(Arch::V3);
         #[cfg(not(target_arch = "x86_64"))]

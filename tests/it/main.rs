@@ -1,0 +1,19 @@
+//! Tests through the public API and the command line. They are one program, so that it links once.
+
+mod cache;
+mod checkpoints;
+mod consistency;
+mod fidelity;
+mod generation;
+mod hub;
+mod init;
+mod messages;
+mod modern_llm;
+mod promises;
+mod references;
+mod rows;
+mod scoring;
+mod server;
+mod support;
+mod user_crate;
+mod windows;
