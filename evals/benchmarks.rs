@@ -11,7 +11,11 @@ pub fn real_data() -> Vec<Eval> {
         let run = || body(&path.ok_or(evaltest::Error::new("set EVALTEST_DATA_DIR"))?, &Model::open(crate::MODEL)?);
         Eval::new(run).named(name).ignored_if(ignored)
     };
-    vec![eval("sst2", "sst2/dev.tsv", sst2), eval("wikitext", "wikitext-2/wiki.test.raw", wikitext), eval("arc_easy", "arc-easy/test.jsonl", arc_easy)]
+    vec![
+        eval("sst2", "sst2/dev.tsv", sst2),
+        eval("wikitext", "wikitext-2/wiki.test.raw", wikitext),
+        eval("arc_easy", "arc-easy/test.jsonl", arc_easy),
+    ]
 }
 
 fn sst2(path: &Path, model: &Model) -> Result<Report> {

@@ -29,7 +29,8 @@ pub fn no_stage_falls_behind() -> Result<Vec<Eval>> {
     over_stages(|stages| {
         let eval = |[previous, stage]: [Checkpoint; 2]| {
             let name = stage.name.clone();
-            Eval::new(move || Ok(gsm8k(&stage)?.require(ExactMatch.at_least(gsm8k(&previous)?.value(ExactMatch)?)))).named(name)
+            Eval::new(move || Ok(gsm8k(&stage)?.require(ExactMatch.at_least(gsm8k(&previous)?.value(ExactMatch)?))))
+                .named(name)
         };
         stages.array_windows().cloned().map(eval).collect()
     })

@@ -29,10 +29,8 @@ impl Progress {
         let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent}%, about {eta} left")
             .expect("the template is valid")
             .progress_chars("=> ");
-        let bar = ProgressBar::new(0)
-            .with_style(style)
-            .with_prefix(label.to_owned())
-            .with_finish(ProgressFinish::AndClear);
+        let bar =
+            ProgressBar::new(0).with_style(style).with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear);
         Self { bar, last_logged: (!std::io::stderr().is_terminal()).then(Instant::now) }
     }
 

@@ -6,6 +6,8 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, Int
 use serde::forward_to_deserialize_any;
 use serde_json::Value;
 
+use crate::pattern::pattern;
+
 /// What a type expects a row to be.
 #[derive(Clone, Copy)]
 pub enum Layout {
@@ -31,7 +33,12 @@ pub fn layout_of<T: DeserializeOwned>() -> Layout {
             Err(Error::custom("only a probe"))
         }
 
-        fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Error> {
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Error> {
             *self.0 = Layout::Fields(fields);
             self.deserialize_any(visitor)
         }
@@ -62,7 +69,11 @@ pub fn layout_of<T: DeserializeOwned>() -> Layout {
 
 /// Ignores letter case, spaces, hyphens and underscores.
 pub fn same_name(left: &str, right: &str) -> bool {
-    let letters = |name| str::chars(name).filter(|letter| !letter.is_whitespace() && !"-_".contains(*letter)).flat_map(char::to_lowercase);
+    let letters = |name| {
+        str::chars(name)
+            .filter(|letter| !letter.is_whitespace() && !"-_".contains(*letter))
+            .flat_map(char::to_lowercase)
+    };
     letters(left).eq(letters(right))
 }
 
@@ -73,7 +84,7 @@ impl Cell<'_> {
     /// Text is read as the JSON that it holds, which is how a table keeps a number or a list.
     fn parsed(self) -> Option<Value> {
         let text = self.0.as_str()?.trim();
-        text.parse::<i64>().map(Value::from).or_else(|_| serde_json::from_str(text)).ok()
+        text.parse::<i64>().map(Value::from).or_else(|_| serde_json::from_str(text)).ok().or_else(|| python_list(text))
     }
 
     fn structured<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -83,12 +94,34 @@ impl Cell<'_> {
     /// Spreadsheets and pandas write the integer 1 as `1.0`.
     fn integer<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.parsed().as_ref().unwrap_or(self.0) {
-            Value::Number(number) if let Some(whole) = number.as_f64().filter(|value| value.fract() == 0.0 && value.abs() < 9e15) => {
+            Value::Number(number)
+                if let Some(whole) = number.as_f64().filter(|value| value.fract() == 0.0 && value.abs() < 9e15) =>
+            {
                 visitor.visit_i64(whole as i64)
             }
             other => Cell(other).deserialize_any(visitor),
         }
     }
+}
+
+/// A list of texts as pandas writes it into a cell: `['a', "b's"]`, or from NumPy, with no commas.
+fn python_list(text: &str) -> Option<Value> {
+    let (inner, quoted) =
+        (text.strip_prefix('[')?.strip_suffix(']')?, pattern!(r#"'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)""#));
+    let entry = |found: regex::Captures| {
+        let escaped =
+            pattern!(r#"\\.|""#).replace_all(found.extract::<1>().1[0], |escape: &regex::Captures| match &escape[0] {
+                r"\'" => "'".to_owned(),
+                r"\x" => r"\u00".to_owned(),
+                "\"" => r#"\""#.to_owned(),
+                other => other.to_owned(),
+            });
+        serde_json::from_str::<Value>(&format!("\"{escaped}\"")).ok()
+    };
+    quoted
+        .split(inner)
+        .all(|between| ["", ","].contains(&between.trim()))
+        .then(|| quoted.captures_iter(inner).map(entry).collect())?
 }
 
 macro_rules! forward {
@@ -135,25 +168,45 @@ impl<'de> Deserializer<'de> for Cell<'_> {
         self.structured(visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         let parsed = self.parsed();
         let value = parsed.as_ref().unwrap_or(self.0);
         let Value::Object(columns) = value else { return Cell(value).deserialize_any(visitor) };
         let name_of = |column: &String| {
-            let field = fields.iter().find(|field| *field == column).or_else(|| fields.iter().find(|field| same_name(column, field)));
+            let field = fields
+                .iter()
+                .find(|field| *field == column)
+                .or_else(|| fields.iter().find(|field| same_name(column, field)));
             field.map_or(column.clone(), |field| field.to_string())
         };
         let entries = columns.iter().map(|(column, value)| (name_of(column), value)).collect_vec();
-        visitor.visit_map(Columns { entries: entries.into_iter(), current: None }).map_err(|cause: Error| match cause.to_string() {
-            message if message.starts_with("missing field") => Error::custom(format!("{message}; the columns are {:?}", columns.keys().collect_vec())),
-            _ => cause,
+        visitor.visit_map(Columns { entries: entries.into_iter(), current: None }).map_err(|cause: Error| {
+            match cause.to_string() {
+                message if message.starts_with("missing field") => {
+                    Error::custom(format!("{message}; the columns are {:?}", columns.keys().collect_vec()))
+                }
+                _ => cause,
+            }
         })
     }
 
     /// A label may be a variant's name in any letter case, or its number from 0.
-    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: &'static [&'static str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         let text = self.0.as_str().map_or_else(|| self.0.to_string(), str::to_owned);
-        let named = variants.iter().find(|variant| **variant == text).or_else(|| variants.iter().find(|variant| same_name(&text, variant)));
+        let named = variants
+            .iter()
+            .find(|variant| **variant == text)
+            .or_else(|| variants.iter().find(|variant| same_name(&text, variant)));
         match (named, text.trim().parse::<u32>()) {
             (Some(variant), _) => visitor.visit_enum(variant.into_deserializer()),
             (None, Ok(number)) => visitor.visit_enum(number.into_deserializer()),
@@ -194,7 +247,9 @@ impl<'de> MapAccess<'de> for Columns<'_> {
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let (name, value) = self.current.take().ok_or_else(|| Error::custom("a value was asked for before its column"))?;
-        seed.deserialize(Cell(value)).map_err(|cause| Error::custom(format!("column {name:?}: {:.300}", cause.to_string())))
+        let (name, value) =
+            self.current.take().ok_or_else(|| Error::custom("a value was asked for before its column"))?;
+        seed.deserialize(Cell(value))
+            .map_err(|cause| Error::custom(format!("column {name:?}: {:.300}", cause.to_string())))
     }
 }

@@ -40,12 +40,16 @@ pub fn read(file: &Input, text: &str, layout: Layout, sink: Sink) -> Result<()> 
         ensure_row_fits(file, place, raw.len())?;
         // The csv crate would read on into the next rows, in silence.
         let sound = !dialect.quoting || !raw.contains('"') || well_quoted.is_match(raw);
-        ensure!(sound, "{file}{place}: a cell opens with a quote that does not close at its end; enclose the cell, and double the quotes inside it");
+        ensure!(
+            sound,
+            "{file}{place}: a cell opens with a quote that does not close at its end; enclose the cell, and double the quotes inside it"
+        );
         match (layout, &header) {
             (Layout::Sequence, _) => sink(place, cells.iter().take(used_width(&cells)).collect())?,
             (_, Some(header)) => sink(place, by_name(header, &cells).context(format_args!("{file}{place}"))?)?,
             (_, None) => {
-                let repeated = cells.iter().filter(|name| !name.trim().is_empty() && layout.wants(name)).duplicates().next();
+                let repeated =
+                    cells.iter().filter(|name| !name.trim().is_empty() && layout.wants(name)).duplicates().next();
                 ensure!(repeated.is_none(), "{file}{place}: two columns are named {:?}", repeated.unwrap_or_default());
                 header = Some(cells);
             }
@@ -60,9 +64,13 @@ fn find_table(file: &Input, text: &str, layout: Layout) -> Result<Option<(usize,
     let (mut best, mut start) = (None, 0);
     for (index, line) in text.split_inclusive(['\n', '\r']).enumerate() {
         for delimiter in delimiters {
-            let Some(Ok(Record { cells, .. })) = Dialect { delimiter, quoting: true }.records(line).next() else { continue };
+            let Some(Ok(Record { cells, .. })) = Dialect { delimiter, quoting: true }.records(line).next() else {
+                continue;
+            };
             let fit = match layout {
-                Layout::Fields(fields) => fields.iter().filter(|field| cells.iter().any(|cell| same_name(cell, field))).count(),
+                Layout::Fields(fields) => {
+                    fields.iter().filter(|field| cells.iter().any(|cell| same_name(cell, field))).count()
+                }
                 Layout::Map | Layout::Sequence => used_width(&cells),
             };
             if best.is_none_or(|(most, _)| fit > most) {
@@ -86,18 +94,30 @@ fn find_table(file: &Input, text: &str, layout: Layout) -> Result<Option<(usize,
 fn encloses_cells(text: &str) -> bool {
     let [quoted, literal] = [true, false].map(|quoting| Dialect { delimiter: b'\t', quoting });
     let strict = quoted.pattern(r#"[^"D]+"#);
-    if !text.contains('"') || !quoted.records(text).all(|record| record.is_ok_and(|record| strict.is_match(record.raw))) {
+    if !text.contains('"') || !quoted.records(text).all(|record| record.is_ok_and(|record| strict.is_match(record.raw)))
+    {
         return false;
     }
     let is_ragged = !literal.records(text).flatten().map(|record| record.cells.len()).all_equal();
     let has_doubled_quote = || quoted.records(text).flatten().any(|record| record.cells.as_slice().contains('"'));
-    text.starts_with('"') || text.lines().next().is_some_and(|header| header.ends_with('"')) || is_ragged || has_doubled_quote()
+    text.starts_with('"')
+        || text.lines().next().is_some_and(|header| header.ends_with('"'))
+        || is_ragged
+        || has_doubled_quote()
 }
 
 fn by_name(header: &csv::StringRecord, cells: &csv::StringRecord) -> Result<Value> {
     let (columns, found) = (used_width(header), used_width(cells));
-    ensure!(found <= header.len(), "column {found}: the header has only {columns} columns; a cell that holds the delimiter needs quotes");
-    ensure!(cells.len() >= columns, "column {:?} is missing: the row has {} cells, and the header {columns}", &header[cells.len()], cells.len());
+    ensure!(
+        found <= header.len(),
+        "column {found}: the header has only {columns} columns; a cell that holds the delimiter needs quotes"
+    );
+    ensure!(
+        cells.len() >= columns,
+        "column {:?} is missing: the row has {} cells, and the header {columns}",
+        &header[cells.len()],
+        cells.len()
+    );
     ensure!(header != cells, "the header is repeated here");
     // A table typed with a space after each comma has that space in its header too.
     let is_spaced = columns > 1 && header.iter().take(columns).skip(1).all(|name| name.starts_with(' '));
@@ -114,13 +134,22 @@ impl Dialect {
     /// Leaves out blank rows.
     fn records(self, text: &str) -> impl Iterator<Item = Result<Record<'_>, csv::Error>> {
         let mut builder = csv::ReaderBuilder::new();
-        let mut reader = builder.delimiter(self.delimiter).quoting(self.quoting).has_headers(false).flexible(true).from_reader(text.as_bytes());
+        let mut reader = builder
+            .delimiter(self.delimiter)
+            .quoting(self.quoting)
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(text.as_bytes());
         let records = std::iter::from_fn(move || {
             let (start, mut cells) = (reader.position().clone(), csv::StringRecord::new());
             let found = reader.read_record(&mut cells).map(|found| found.then_some(cells)).transpose()?;
             let span = &text[start.byte() as usize..reader.position().byte() as usize];
             let blank_lines = span.len() - span.trim_start_matches('\n').len();
-            Some(found.map(|cells| Record { line: start.line() as usize + blank_lines, raw: span.trim_matches(['\n', '\r']), cells }))
+            Some(found.map(|cells| Record {
+                line: start.line() as usize + blank_lines,
+                raw: span.trim_matches(['\n', '\r']),
+                cells,
+            }))
         });
         records.filter_ok(|record| used_width(&record.cells) > 0)
     }
@@ -128,6 +157,7 @@ impl Dialect {
     /// Matches a row whose cells are each enclosed, empty, or like `bare`, in which `D` is the delimiter.
     fn pattern(self, bare: &str) -> Regex {
         let cell = format!(r#"(?:"(?:[^"]|"")*"|{bare})?"#);
-        Regex::new(&format!("^{cell}(?:D{cell})*$").replace('D', &char::from(self.delimiter).to_string())).expect("the pattern is valid")
+        Regex::new(&format!("^{cell}(?:D{cell})*$").replace('D', &char::from(self.delimiter).to_string()))
+            .expect("the pattern is valid")
     }
 }

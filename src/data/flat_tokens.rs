@@ -21,12 +21,18 @@ const NPY_HEADER_LIMIT: usize = 512;
 pub fn bin(file: &Input) -> Result<Mapped> {
     let size = file.size()?;
     let header = file.read_at(0, size.min(12))?;
-    let (count, width) = match header.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect::<Vec<_>>()[..] {
+    let (count, width) = match header.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect::<Vec<_>>()[..]
+    {
         [GPT2_MAGIC, 1, count] => (count, 2),
         [LLAMA3_MAGIC, 7, count] => (count, 4),
-        [GPT2_MAGIC | LLAMA3_MAGIC, version, _] => bail!("{file} has version {version} of llm.c's header, and only 1 and 7 are supported"),
+        [GPT2_MAGIC | LLAMA3_MAGIC, version, _] => {
+            bail!("{file} has version {version} of llm.c's header, and only 1 and 7 are supported")
+        }
         _ => {
-            ensure!(size > 0 && size.is_multiple_of(2), "{file} has {size} bytes, so it is not a stream of 16-bit tokens");
+            ensure!(
+                size > 0 && size.is_multiple_of(2),
+                "{file} has {size} bytes, so it is not a stream of 16-bit tokens"
+            );
             return Mapped::new(file, 0, size / 2, 2);
         }
     };
@@ -43,7 +49,10 @@ pub fn npy(file: &Input) -> Result<Mapped> {
     };
     // Its parser also takes exponential time over nested brackets.
     let brackets = start.iter().take(declared as usize).filter(|byte| b"([{".contains(byte)).count();
-    ensure!(declared as usize <= start.len() && brackets <= 4, "{file} is cut short, or its header is not that of a plain vector");
+    ensure!(
+        declared as usize <= start.len() && brackets <= 4,
+        "{file} is cut short, or its header is not that of a plain vector"
+    );
     let mut reader = Cursor::new(start);
     let header = NpyHeader::from_reader(&mut reader).context(format_args!("{file} has a damaged header"))?;
     let width = match header.dtype() {
@@ -51,6 +60,8 @@ pub fn npy(file: &Input) -> Result<Mapped> {
         DType::Plain(kind) if kind.to_string() == "<u4" => 4,
         other => bail!("{file} holds {}, and tokens must be <u2 or <u4", other.descr()),
     };
-    let &[count] = header.shape() else { bail!("{file} has the shape {:?}, and tokens must be a vector", header.shape()) };
+    let &[count] = header.shape() else {
+        bail!("{file} has the shape {:?}, and tokens must be a vector", header.shape())
+    };
     Mapped::new(file, reader.stream_position()?, count, width)
 }

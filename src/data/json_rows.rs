@@ -10,7 +10,9 @@ use crate::files::Input;
 pub fn read(file: &Input, text: &str, sink: Sink) -> Result<()> {
     let values = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<&RawValue>, _>>();
     let values = match values.map_err(|cause| error!("{file}:{}:{}: {cause}", cause.line(), cause.column()))? {
-        values if values.len() == 1 && values[0].get().starts_with('[') => serde_json::from_str(values[0].get()).context(file)?,
+        values if values.len() == 1 && values[0].get().starts_with('[') => {
+            serde_json::from_str(values[0].get()).context(file)?
+        }
         values => values,
     };
     let (mut line, mut counted) = (1, 0);

@@ -28,12 +28,16 @@ fn rewrite(value: &RawValue, depth: usize) -> Result<String> {
     Ok(match text.as_bytes()[0] {
         b'{' => {
             let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(Error::new)?;
-            let fields = fields.iter().map(|(key, value)| Ok(format!("{}:{}", quoted(key), rewrite(value, depth + 1)?)));
+            let fields =
+                fields.iter().map(|(key, value)| Ok(format!("{}:{}", quoted(key), rewrite(value, depth + 1)?)));
             format!("{{{}}}", fields.collect::<Result<Vec<_>>>()?.join(","))
         }
         b'[' => {
             let values: Vec<&RawValue> = serde_json::from_str(text).map_err(Error::new)?;
-            format!("[{}]", values.iter().map(|value| rewrite(value, depth + 1)).process_results(|mut values| values.join(","))?)
+            format!(
+                "[{}]",
+                values.iter().map(|value| rewrite(value, depth + 1)).process_results(|mut values| values.join(","))?
+            )
         }
         b'"' => quoted(&serde_json::from_str::<String>(text).map_err(Error::new)?),
         b'-' | b'0'..=b'9' if text.contains(['.', 'e', 'E']) => float(text.parse().map_err(Error::new)?),
@@ -55,7 +59,8 @@ fn float(value: f64) -> String {
 mod tests {
     #[test]
     fn equals_pythons_sorted_compact_form() {
-        let json = r#"{"b": [12.0, 1e-4, 0.000025, 1E16, 1e15, -0.0, 123456789012345678901234567890], "a": "é/😀\u007f\n"}"#;
+        let json =
+            r#"{"b": [12.0, 1e-4, 0.000025, 1E16, 1e15, -0.0, 123456789012345678901234567890], "a": "é/😀\u007f\n"}"#;
         let python = r#"{"a":"\u00e9/\ud83d\ude00\u007f\n","b":[12.0,0.0001,2.5e-05,1e+16,1000000000000000.0,-0.0,123456789012345678901234567890]}"#;
         assert_eq!(super::canonical(json).unwrap(), python);
     }

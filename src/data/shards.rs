@@ -47,7 +47,10 @@ pub fn open(folder: &Path, split: &str) -> Result<(Declared, Vec<Part>)> {
     let text = file.text(METADATA_LIMIT)?;
     let metadata: Value = serde_json::from_str(&text).context(&file)?;
     let version = &metadata["format_version"];
-    ensure!(version.as_u64() == Some(FORMAT_VERSION), "{file}: format_version is {version}, and only {FORMAT_VERSION} is supported");
+    ensure!(
+        version.as_u64() == Some(FORMAT_VERSION),
+        "{file}: format_version is {version}, and only {FORMAT_VERSION} is supported"
+    );
 
     let storage = Storage::deserialize(&metadata["storage"]).context(format_args!("{file}: storage"))?;
     let width = match (storage.format.as_str(), storage.dtype.trim_start_matches(['<', '=', '|'])) {
@@ -55,7 +58,8 @@ pub fn open(folder: &Path, split: &str) -> Result<(Declared, Vec<Part>)> {
         ("npy", "u4" | "uint32" | "I" | "uintc") => 4,
         (format, _) => bail!("{file}: the storage is {format:?} of {:?}, and must be npy of <u2 or <u4", storage.dtype),
     };
-    let Tokenizer { vocab_size, eos_id } = Tokenizer::deserialize(&metadata["tokenizer"]).context(format_args!("{file}: tokenizer"))?;
+    let Tokenizer { vocab_size, eos_id } =
+        Tokenizer::deserialize(&metadata["tokenizer"]).context(format_args!("{file}: tokenizer"))?;
     ensure!(eos_id < vocab_size, "{file}: eos_id {eos_id} is outside the vocabulary of {vocab_size}");
     ensure!(vocab_size <= 1 << (8 * width), "{file}: a vocab_size of {vocab_size} does not fit {}", storage.dtype);
 
@@ -63,20 +67,33 @@ pub fn open(folder: &Path, split: &str) -> Result<(Declared, Vec<Part>)> {
     let (mut names, mut parts, mut total) = (HashSet::new(), Vec::new(), 0);
     for Shard { file: name, tokens, sha256 } in listed.shards {
         ensure!(!name.contains(['/', '\\']), "{file}: the shard name {name:?} leads outside its folder");
-        ensure!(name.starts_with(&format!("{split}_")) && name.ends_with(".npy"), "{file}: the shard name {name:?} is not {split}_*.npy");
+        ensure!(
+            name.starts_with(&format!("{split}_")) && name.ends_with(".npy"),
+            "{file}: the shard name {name:?} is not {split}_*.npy"
+        );
         ensure!(names.insert(name.clone()), "{file}: the shard {name:?} is listed twice");
         ensure!(tokens > 0, "{file}: the shard {name:?} is listed with no tokens");
         let shard = folder.find(&name)?.ok_or_else(|| error!("{file} lists the shard {name:?}, which is missing"))?;
         let mapped = flat_tokens::npy(&shard)?;
         let (count, bytes) = (mapped.count(), mapped.width());
-        ensure!((count, bytes) == (tokens, width), "{shard} has {count} tokens of {bytes} bytes, and {file} lists {tokens} of {width}");
+        ensure!(
+            (count, bytes) == (tokens, width),
+            "{shard} has {count} tokens of {bytes} bytes, and {file} lists {tokens} of {width}"
+        );
         total += tokens;
         parts.push(Part::Mapped(mapped.expecting(sha256)));
     }
     ensure!(!parts.is_empty(), "{file}: the split {split} has no shards");
-    ensure!(total == listed.tokens, "{file}: the shards of {split} have {total} tokens, and the split lists {}", listed.tokens);
+    ensure!(
+        total == listed.tokens,
+        "{file}: the shards of {split} have {total} tokens, and the split lists {}",
+        listed.tokens
+    );
 
     let digest = |json: &str| python_json::canonical(json).map(sha256).context(&file);
     let (metadata_sha256, tokenizer_sha256) = (digest(&text)?, digest(&metadata["tokenizer"].to_string())?);
-    Ok((Declared { split: split.to_owned(), vocabulary: vocab_size as usize, metadata_sha256, tokenizer_sha256 }, parts))
+    Ok((
+        Declared { split: split.to_owned(), vocabulary: vocab_size as usize, metadata_sha256, tokenizer_sha256 },
+        parts,
+    ))
 }

@@ -27,6 +27,10 @@ pub fn read_text(path: &Path) -> Result<String> {
         text => text + "\n",
     };
     let text: String = rows(path)?.map(line).collect();
-    crate::error::ensure!(text.len() as u64 <= TEXT_LIMIT, "{file} has more text than the limit of {} MiB", TEXT_LIMIT >> 20);
+    crate::error::ensure!(
+        text.len() as u64 <= TEXT_LIMIT,
+        "{file} has more text than the limit of {} MiB",
+        TEXT_LIMIT >> 20
+    );
     Ok(text)
 }

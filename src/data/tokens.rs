@@ -74,9 +74,15 @@ impl Tokens {
 
     /// The tokens in a range, which may cross shards.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u32>> {
-        ensure!(range.start <= range.end && range.end <= self.count(), "{} has {} tokens, so {range:?} is past its end", self.name, self.count());
+        ensure!(
+            range.start <= range.end && range.end <= self.count(),
+            "{} has {} tokens, so {range:?} is past its end",
+            self.name,
+            self.count()
+        );
         let mut tokens = Vec::with_capacity((range.end - range.start) as usize);
-        for (start, part) in self.parts[self.part_at(range.start)..].iter().take_while(|(start, _)| *start < range.end) {
+        for (start, part) in self.parts[self.part_at(range.start)..].iter().take_while(|(start, _)| *start < range.end)
+        {
             let within = range.start.saturating_sub(*start) as usize..(range.end - start).min(part.count()) as usize;
             match part {
                 Part::Memory(stored) => tokens.extend(&stored[within]),
@@ -88,7 +94,9 @@ impl Tokens {
 
     /// Checks every shard now, on all cores.
     pub(crate) fn verify(&self) -> Result<()> {
-        self.parts.par_iter().try_for_each(|(_, part)| if let Part::Mapped(mapped) = part { mapped.verify() } else { Ok(()) })
+        self.parts
+            .par_iter()
+            .try_for_each(|(_, part)| if let Part::Mapped(mapped) = part { mapped.verify() } else { Ok(()) })
     }
 
     /// The file that holds a position, and the position within it.
@@ -109,7 +117,8 @@ impl Tokens {
     }
 
     fn new(name: String, declared: Option<Declared>, parts: Vec<Part>) -> Self {
-        let placed = parts.into_iter().scan(0, |next, part| Some((std::mem::replace(next, *next + part.count()), part)));
+        let placed =
+            parts.into_iter().scan(0, |next, part| Some((std::mem::replace(next, *next + part.count()), part)));
         Self { name, declared, parts: placed.collect() }
     }
 
@@ -147,7 +156,14 @@ impl Mapped {
         // SAFETY: the map is only read, as plain bytes. As with any mapped file, it must not be cut while it is open.
         #[allow(unsafe_code)]
         let map = unsafe { Mmap::map(&file.open()?) }.context(file)?;
-        Ok(Self { file: file.clone(), map, range: offset as usize..(offset + bytes) as usize, width, sha256: None, verified: OnceLock::new() })
+        Ok(Self {
+            file: file.clone(),
+            map,
+            range: offset as usize..(offset + bytes) as usize,
+            width,
+            sha256: None,
+            verified: OnceLock::new(),
+        })
     }
 
     pub fn expecting(self, sha256: String) -> Self {

@@ -39,7 +39,12 @@ struct Running<'a, O: Ops, A: Architecture<O>> {
 }
 
 impl<O: Ops, A: Architecture<O>> Loaded<O, A> {
-    pub fn new(ops: O, dimensions: Dimensions, parameters: usize, load: impl FnOnce(&O) -> Result<A> + Send) -> Result<Self> {
+    pub fn new(
+        ops: O,
+        dimensions: Dimensions,
+        parameters: usize,
+        load: impl FnOnce(&O) -> Result<A> + Send,
+    ) -> Result<Self> {
         let architecture = ops.enter(|| load(&ops))?;
         let limits = Limits {
             slice_tokens: ops.slice_tokens(),
@@ -63,7 +68,11 @@ impl<O: Ops, A: Architecture<O>> Network for Loaded<O, A> {
 }
 
 impl<O: Ops, A: Architecture<O>> Running<'_, O, A> {
-    fn run<T: Send>(&mut self, slice: Slice, read: impl FnOnce(&O, &O::Matrix, &O::Linear) -> Result<Vec<T>> + Send) -> Result<Vec<T>> {
+    fn run<T: Send>(
+        &mut self,
+        slice: Slice,
+        read: impl FnOnce(&O, &O::Matrix, &O::Linear) -> Result<Vec<T>> + Send,
+    ) -> Result<Vec<T>> {
         let Loaded { ops, architecture, .. } = self.loaded;
         if slice.tokens.is_empty() {
             return Ok(Vec::new());

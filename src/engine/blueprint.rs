@@ -34,14 +34,24 @@ enum Design {
 impl Blueprint {
     pub fn new(checkpoint: &Checkpoint) -> Result<Self> {
         let (config, mut tensors) = (&checkpoint.config, checkpoint.tensors.clone());
-        ensure!(!config.has("quantization_config"), "{}: quantization_config is not supported; use a GGUF file", config.name);
+        ensure!(
+            !config.has("quantization_config"),
+            "{}: quantization_config is not supported; use a GGUF file",
+            config.name
+        );
         let (family, usual_tokenizer, design) = match config.get::<String>("model_type")? {
             Some(family) => (family.clone(), None, Design::Decoder(families::assemble(&family, config, &mut tensors)?)),
             None if config.has("kda_num_heads") => {
                 checkpoint.ensure_trainer_version(hybrid::FORMAT_VERSION)?;
-                ("kda-hybrid".to_owned(), Some(hybrid::TOKENIZER), Design::Hybrid(hybrid::assemble(config, &mut tensors)?))
+                (
+                    "kda-hybrid".to_owned(),
+                    Some(hybrid::TOKENIZER),
+                    Design::Hybrid(hybrid::assemble(config, &mut tensors)?),
+                )
             }
-            None if tensors.has("classifier.weight") => bail!("{} is that of a verifier, and not of a language model", config.name),
+            None if tensors.has("classifier.weight") => {
+                bail!("{} is that of a verifier, and not of a language model", config.name)
+            }
             None if config.has("d_model") => {
                 let decoder = families::modern_llm::assemble(config, &mut tensors)?;
                 ("modern-llm".to_owned(), Some(families::modern_llm::TOKENIZER), Design::Decoder(decoder))

@@ -83,7 +83,10 @@ impl<F: Fn(&Tensor) -> candle_core::Result<Tensor>> LanguageModel for CandleMode
     fn logits(&self, tokens: &[u32]) -> Result<Logits> {
         let logits = (self.forward)(&Tensor::new(tokens, &self.device)?.unsqueeze(0)?)?;
         let (shape, count) = (logits.dims(), tokens.len());
-        ensure!(matches!(shape, [1, _, _]), "the model gave logits of shape {shape:?}, and [1, {count}, vocabulary] was expected");
+        ensure!(
+            matches!(shape, [1, _, _]),
+            "the model gave logits of shape {shape:?}, and [1, {count}, vocabulary] was expected"
+        );
         Ok(logits.squeeze(0)?.to_dtype(DType::F32)?.to_vec2()?)
     }
 
@@ -111,7 +114,11 @@ impl<'a> Custom<'a> {
     pub fn checked(&self, logits: Logits, tokens: usize) -> Result<Logits> {
         ensure!(logits.len() == tokens, "the model gave {} rows of logits for {tokens} tokens", logits.len());
         let width = logits.iter().map(Vec::len).find(|&width| width != self.vocabulary).unwrap_or(self.vocabulary);
-        ensure!(width == self.vocabulary, "the model gave a row of {width} logits, but its vocabulary has {}", self.vocabulary);
+        ensure!(
+            width == self.vocabulary,
+            "the model gave a row of {width} logits, but its vocabulary has {}",
+            self.vocabulary
+        );
         Ok(logits)
     }
 
@@ -176,7 +183,8 @@ impl Replay<'_> {
         };
 
         let (mut earlier, mut whole) = (std::mem::take(&mut self.decodings), Vec::new());
-        for segment in slice.segments.iter().filter(|segment| segment.rows.clone().any(|row| output_at(row).is_some())) {
+        for segment in slice.segments.iter().filter(|segment| segment.rows.clone().any(|row| output_at(row).is_some()))
+        {
             let tokens: Vec<u32> = segment.slots.iter().map(|&slot| self.tokens[slot as usize]).collect();
             let decoding = match segment.slots[..] {
                 [.., before, _] if segment.decoding => match earlier.remove(&before) {

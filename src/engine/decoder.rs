@@ -56,12 +56,23 @@ pub struct State<O: Ops> {
 
 impl Settings {
     pub fn new(context: usize, rotaries: impl IntoIterator<Item = Rotary>) -> Self {
-        Self { context, embedding_scale: 1.0, rotaries: rotaries.into_iter().collect(), parallel_residual: false, sinks: 0 }
+        Self {
+            context,
+            embedding_scale: 1.0,
+            rotaries: rotaries.into_iter().collect(),
+            parallel_residual: false,
+            sinks: 0,
+        }
     }
 }
 
 impl Layer<Stored> {
-    pub fn new(mixer: Sublayer<Stored>, attention: Attention, rotary: Option<usize>, feed_forward: Sublayer<Stored>) -> Self {
+    pub fn new(
+        mixer: Sublayer<Stored>,
+        attention: Attention,
+        rotary: Option<usize>,
+        feed_forward: Sublayer<Stored>,
+    ) -> Self {
         Self { mixer, feed_forward, attention, head_norms: None, rotary, sink_states: Vec::new() }
     }
 
@@ -172,12 +183,23 @@ impl<O: Ops> Decoder<O> {
     /// One table for each of the rotaries.
     fn angles(&self, ops: &O, positions: &[u32], shift: u32, long: bool) -> Result<Vec<O::Matrix>> {
         let shifted = || positions.iter().map(|position| position + shift);
-        self.settings.rotaries.iter().map(|rotary| ops.upload(&rotary.angles(shifted(), long), rotary.columns())).collect()
+        self.settings
+            .rotaries
+            .iter()
+            .map(|rotary| ops.upload(&rotary.angles(shifted(), long), rotary.columns()))
+            .collect()
     }
 }
 
 impl<O: Ops> Layer<O> {
-    fn attend(&self, ops: &O, input: &O::Matrix, angles: [&[O::Matrix]; 2], cache: &mut O::Cache, layout: &O::Layout) -> Result<O::Matrix> {
+    fn attend(
+        &self,
+        ops: &O,
+        input: &O::Matrix,
+        angles: [&[O::Matrix]; 2],
+        cache: &mut O::Cache,
+        layout: &O::Layout,
+    ) -> Result<O::Matrix> {
         let mut qkv = ops.project(input, &self.mixer.first)?;
         if self.rotary.is_some() || self.head_norms.is_some() {
             let steps = [0, 1].map(|side| HeadSteps {

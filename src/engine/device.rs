@@ -83,15 +83,22 @@ impl Placement {
             chosen => chosen,
         };
         let handle = match device {
-            Device::Cuda(_) if !cfg!(feature = "cuda") => bail!("this build has no CUDA: turn on evaltest's `cuda` feature"),
-            Device::Metal if !cfg!(feature = "metal") => bail!("this build has no Metal: turn on evaltest's `metal` feature"),
+            Device::Cuda(_) if !cfg!(feature = "cuda") => {
+                bail!("this build has no CUDA: turn on evaltest's `cuda` feature")
+            }
+            Device::Metal if !cfg!(feature = "metal") => {
+                bail!("this build has no Metal: turn on evaltest's `metal` feature")
+            }
             Device::Cuda(number) => {
                 ensure!(number < gpu_count(), "there is no GPU {device}: CUDA finds {} on this machine", gpu_count());
                 candle_core::Device::new_cuda(number).context(device)?
             }
             Device::Metal => candle_core::Device::new_metal(0).context(device)?,
             Device::Auto | Device::Cpu => {
-                ensure!(precision == Precision::Fp32, "the precision {precision} needs a GPU; a CPU runs every model in fp32");
+                ensure!(
+                    precision == Precision::Fp32,
+                    "the precision {precision} needs a GPU; a CPU runs every model in fp32"
+                );
                 candle_core::Device::Cpu
             }
         };

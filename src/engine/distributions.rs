@@ -21,7 +21,13 @@ pub struct Distributions<'a> {
 impl<'a> Distributions<'a> {
     pub fn new(network: &'a dyn Network, limits: Limits, tokens: &'a [u32]) -> Result<Self> {
         let step = if limits.divisible { ROWS.min(limits.slice_tokens) } else { tokens.len() };
-        Ok(Self { session: network.session(tokens.len() > limits.long_after)?, tokens, fed: 0, step, ready: Vec::new().into_iter() })
+        Ok(Self {
+            session: network.session(tokens.len() > limits.long_after)?,
+            tokens,
+            fed: 0,
+            step,
+            ready: Vec::new().into_iter(),
+        })
     }
 
     fn advance(&mut self) -> Result<()> {
@@ -34,7 +40,11 @@ impl<'a> Distributions<'a> {
             row.iter_mut().for_each(|logit| *logit = (f64::from(*logit) - total) as f32);
         });
         let broken = rows.iter().position(|row| row[0].is_nan());
-        ensure!(broken.is_none(), "the model gave a NaN or infinite logit at position {}", self.fed + broken.unwrap_or(0));
+        ensure!(
+            broken.is_none(),
+            "the model gave a NaN or infinite logit at position {}",
+            self.fed + broken.unwrap_or(0)
+        );
         (self.fed, self.ready) = (end, rows.into_iter());
         Ok(())
     }

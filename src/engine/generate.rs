@@ -13,6 +13,9 @@ use crate::Result;
 /// A step with a sixth of a slice's rows is already bound by arithmetic, and more sequences only take memory.
 const SLICE_TOKENS_PER_SEQUENCE: usize = 6;
 
+/// Slots that a sequence takes at a time. Taken one a step, each of its keys would lie in another page of memory.
+const SLOTS_PER_RUN: usize = 32;
+
 pub struct GenerateRequest {
     pub prompt: Vec<u32>,
     pub max_new_tokens: usize,
@@ -34,6 +37,8 @@ struct Sequence {
     /// The prompt and then the new tokens. Those without a slot have yet to be fed in.
     tokens: Vec<u32>,
     slots: Vec<u32>,
+    /// Taken for its next steps, and not yet filled.
+    spare: Vec<u32>,
     margin: f32,
 }
 
@@ -45,7 +50,13 @@ pub fn generate(
     stop: Stop,
     answer: &mut dyn FnMut(usize, Generated) -> Result<()>,
 ) -> Result<()> {
-    let start = |(request, asked): (usize, &GenerateRequest)| Sequence { request, tokens: asked.prompt.clone(), slots: Vec::new(), margin: f32::MAX };
+    let start = |(request, asked): (usize, &GenerateRequest)| Sequence {
+        request,
+        tokens: asked.prompt.clone(),
+        slots: Vec::new(),
+spare: Vec::new(),
+margin: f32::MAX,
+    };
     let mut pending: Vec<Sequence> = requests.iter().enumerate().map(start).collect();
     for longest in [limits.long_after, usize::MAX] {
         let mut waiting: Vec<Sequence> = pending.extract_if(.., |sequence| sequence.tokens.len() <= longest).collect();
@@ -54,20 +65,30 @@ pub fn generate(
         }
         waiting.sort_by(|left, right| right.tokens.cmp(&left.tokens));
         let mut session = network.session(longest != limits.long_after)?;
-        let mut batch = Batch { limits, requests, waiting, active: Vec::new(), slots: Slots::default(), path: (Vec::new(), Vec::new()) };
+        let mut batch = Batch {
+            limits,
+            requests,
+            waiting,
+            active: Vec::new(),
+            slots: Slots::default(),
+            path: (Vec::new(), Vec::new()),
+        };
         while !(batch.active.is_empty() && batch.waiting.is_empty()) {
             batch.step(&mut *session)?;
             for mut sequence in std::mem::take(&mut batch.active) {
                 let request = &requests[sequence.request];
                 let new = &sequence.tokens[request.prompt.len()..];
                 let stepped = !new.is_empty() && sequence.slots.len() + 1 == sequence.tokens.len();
-                if sequence.margin.is_nan() || new.len() == request.max_new_tokens || stepped && stop(sequence.request, new)? {
+                if sequence.margin.is_nan()
+                    || new.len() == request.max_new_tokens
+                    || stepped && stop(sequence.request, new)?
+                {
                     answer(sequence.request, Generated { tokens: new.to_vec(), margin: sequence.margin })?;
-                    batch.slots.truncate(&mut sequence.slots, 0);
+sequence.release(&mut batch.slots);
                 } else if sequence.tokens.len() > longest {
                     // Its angles change from here on, so it starts again among the long sequences.
-                    batch.slots.truncate(&mut sequence.slots, 0);
-                    pending.push(sequence);
+                    sequence.release(&mut batch.slots);
+pending.push(sequence);
                 } else {
                     batch.active.push(sequence);
                 }
@@ -76,6 +97,13 @@ pub fn generate(
         }
     }
     Ok(())
+}
+
+impl Sequence {
+    fn release(&mut self, slots: &mut Slots) {
+        slots.truncate(&mut self.slots, 0);
+        slots.truncate(&mut self.spare, 0);
+    }
 }
 
 struct Batch<'a> {
@@ -99,7 +127,14 @@ impl Batch<'_> {
             let (fed, prompt) = (sequence.slots.len(), self.requests[sequence.request].prompt.len());
             let decoding = fed >= prompt && fed + 1 == sequence.tokens.len();
             let count = if decoding { 1 } else { room.min(sequence.tokens.len() - fed) };
-            self.slots.extend(&mut sequence.slots, count);
+            if decoding {
+                let left = prompt + self.requests[sequence.request].max_new_tokens - sequence.tokens.len();
+                let wanted = if sequence.spare.is_empty() { left.min(SLOTS_PER_RUN) } else { 0 };
+                self.slots.extend(&mut sequence.spare, wanted);
+                sequence.slots.push(sequence.spare.remove(0));
+            } else {
+                self.slots.extend(&mut sequence.slots, count);
+            }
             slice.push(&sequence.tokens[fed..fed + count], &sequence.slots, decoding);
             if !decoding {
                 room -= count;
@@ -140,7 +175,7 @@ impl Batch<'_> {
         let shared = common_prefix(&self.path.0, &next.tokens[..next.tokens.len() - 1]);
         let growth = |sequence: &Sequence| {
             let request = &self.requests[sequence.request];
-            request.prompt.len() + request.max_new_tokens - sequence.slots.len()
+            request.prompt.len() + request.max_new_tokens - sequence.slots.len() - sequence.spare.len()
         };
         let needed = self.slots.in_use() + self.active.iter().map(growth).sum::<usize>() + growth(next) - shared;
         let crowded = self.active.len() >= self.limits.slice_tokens.div_ceil(SLICE_TOKENS_PER_SEQUENCE);

@@ -37,11 +37,14 @@ impl Rotary {
         let plain = periods.iter().map(|period| period.recip());
 
         let (mut long, mut magnitude) = (None, 1.0);
-        let kind = settings.get::<String>("rope_type")?.or(settings.get("type")?).unwrap_or_else(|| "default".to_owned());
+        let kind =
+            settings.get::<String>("rope_type")?.or(settings.get("type")?).unwrap_or_else(|| "default".to_owned());
         let frequencies = match kind.as_str() {
             "default" if settings.has("frequency_divisors") => divided_by("frequency_divisors")?,
             "default" => plain.collect(),
-            "linear" => settings.require::<f32>("factor").map(|factor| plain.map(|frequency| frequency / factor).collect())?,
+            "linear" => {
+                settings.require::<f32>("factor").map(|factor| plain.map(|frequency| frequency / factor).collect())?
+            }
             "llama3" => llama3(settings, plain, original as f32)?,
             "yarn" => {
                 magnitude = settings.or("attention_factor", yarn_magnitude(settings, stretch)?)?;

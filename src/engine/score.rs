@@ -111,7 +111,7 @@ impl Scorer<'_> {
                 }
                 let (first_position, first_row) = (path.len(), self.slice.tokens.len());
                 let room = if self.limits.divisible { self.limits.slice_tokens - first_row } else { usize::MAX };
- self.slots.extend(&mut path, room.min(input.len() - first_position));
+                self.slots.extend(&mut path, room.min(input.len() - first_position));
                 self.slice.push(&input[first_position..path.len()], &path, false);
                 while let Some(wanted) = wanted.next_if(|wanted| wanted.position < path.len()) {
                     self.ask((first_row + wanted.position - first_position) as u32, &wanted);
@@ -138,6 +138,8 @@ impl Scorer<'_> {
         for (request, prediction) in self.askers.drain(..).zip(predictions) {
             self.predictions[request].push(prediction);
         }
-        self.packed.drain(..).try_for_each(|request| (self.answer)(request, std::mem::take(&mut self.predictions[request])))
+        self.packed
+            .drain(..)
+            .try_for_each(|request| (self.answer)(request, std::mem::take(&mut self.predictions[request])))
     }
 }

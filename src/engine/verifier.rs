@@ -28,7 +28,11 @@ struct Encoder<O: Ops> {
 
 impl Verifier {
     pub fn load(Checkpoint { config, mut tensors, .. }: Checkpoint, placement: &Placement) -> Result<Self> {
-        ensure!(tensors.has("classifier.weight"), "{} is not that of a verifier: there is no classifier.weight", config.name);
+        ensure!(
+            tensors.has("classifier.weight"),
+            "{} is not that of a verifier: there is no classifier.weight",
+            config.name
+        );
         let (vocabulary, hidden) = (config.size("vocab_size")?, config.size_or("d_model", 512)?);
         let (context, heads) = (config.size_or("max_position_embeddings", 512)?, config.size_or("n_heads", 8)?);
         let classes = config.size_or("num_classes", 2)?;
@@ -46,7 +50,8 @@ impl Verifier {
 
         let score = on_device!(placement, |ops| {
             let tables = tables.iter().map(|table| ops.load_linear(table)).collect::<Result<_>>()?;
-            let layers = layers.iter().map(|[mixer, feed]| Ok([mixer.load(&ops)?, feed.load(&ops)?])).collect::<Result<_>>()?;
+            let layers =
+                layers.iter().map(|[mixer, feed]| Ok([mixer.load(&ops)?, feed.load(&ops)?])).collect::<Result<_>>()?;
             let encoder = Encoder { ops, tables, layers, attention };
             Box::new(move |texts: &[Vec<u32>]| encoder.ops.enter(|| encoder.score(texts))) as Scorer
         });

@@ -40,7 +40,9 @@ impl Input {
     /// A path, or the Hub's `OWNER/NAME[@REVISION]/FILE`, which is downloaded.
     pub fn of_model(path: &Path) -> Result<Self> {
         match path.to_str().map(|path| path.splitn(3, '/').collect::<Vec<_>>()).as_deref() {
-            Some(&[owner, name, file]) if !Path::new(owner).exists() && super::is_hub_id(&format!("{owner}/{name}")) => {
+            Some(&[owner, name, file])
+                if !Path::new(owner).exists() && super::is_hub_id(&format!("{owner}/{name}")) =>
+            {
                 Repository::model(&format!("{owner}/{name}"))?.require(file)
             }
             _ => Ok(Self::local(path)),

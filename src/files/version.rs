@@ -7,7 +7,10 @@ use crate::error::{Context, ensure, error};
 
 /// Refuses a stored format that this release does not know.
 pub fn ensure_version(kind: &str, found: u64, known: u64) -> Result<()> {
-    ensure!(found <= known, "this {kind} has format {found}, from a newer evaltest; this one reads up to {known}, so upgrade it");
+    ensure!(
+        found <= known,
+        "this {kind} has format {found}, from a newer evaltest; this one reads up to {known}, so upgrade it"
+    );
     ensure!(found > 0, "there is no {kind} format 0");
     Ok(())
 }
@@ -15,7 +18,10 @@ pub fn ensure_version(kind: &str, found: u64, known: u64) -> Result<()> {
 /// Reads a JSON file of ours. The version comes first, since a newer file may have any shape.
 pub fn read_versioned<T: DeserializeOwned>(file: &Input, kind: &str, known: u64) -> Result<T> {
     let value: Value = serde_json::from_str(&file.text(1 << 30)?).context(file)?;
-    let found = value.get("format").and_then(Value::as_u64).ok_or_else(|| error!("{file} is not a {kind}: it has no format"))?;
+    let found = value
+        .get("format")
+        .and_then(Value::as_u64)
+        .ok_or_else(|| error!("{file} is not a {kind}: it has no format"))?;
     ensure_version(kind, found, known).context(file)?;
     serde_json::from_value(value).context(format_args!("{file} is not a sound {kind}"))
 }

@@ -118,7 +118,10 @@ impl Group {
     }
 
     fn against(self, against: Against) -> NoWorse {
-        NoWorse { of: self, rule: Paired { against, confidence: Confidence::default(), strict: false, waivers: Vec::new() } }
+        NoWorse {
+            of: self,
+            rule: Paired { against, confidence: Confidence::default(), strict: false, waivers: Vec::new() },
+        }
     }
 
     fn gate(self, rule: Rule) -> Gate {

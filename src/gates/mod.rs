@@ -4,7 +4,7 @@ mod gate;
 mod report;
 mod ruling;
 
-pub use gate::{Gate, Group, NoWorse};
 pub(crate) use gate::Bound;
+pub use gate::{Gate, Group, NoWorse};
 pub use report::Report;
 pub use ruling::{Baselines, Finding, Pins, Ruling};

@@ -27,7 +27,8 @@ impl Report {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let is_snapshot = path.extension().is_some_and(|extension| extension == "snap" || extension == "new");
-        let from_snapshot = || Ok(Record { tolerance: crate::Precision::Fp32.tolerance(), ..Snapshot::read(path)?.record });
+        let from_snapshot =
+            || Ok(Record { tolerance: crate::Precision::Fp32.tolerance(), ..Snapshot::read(path)?.record });
         if is_snapshot { from_snapshot() } else { Record::read(path) }.map(Self::new)
     }
 
@@ -94,6 +95,10 @@ impl Report {
 
 impl std::fmt::Debug for Report {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Report").field("protocol", &self.record.protocol).field("metrics", &self.record.metrics).finish()
+        formatter
+            .debug_struct("Report")
+            .field("protocol", &self.record.protocol)
+            .field("metrics", &self.record.metrics)
+            .finish()
     }
 }

@@ -76,7 +76,9 @@ impl Gate {
     pub(super) fn comparison(&self, record: &Record) -> Result<Comparison> {
         let Rule::Paired(rule) = &self.rule else { bail!("a threshold compares nothing") };
         match self.paired(record, record.estimate(self.metric, self.group.as_deref())?.value, rule, &Pins)?.1 {
-            Finding::Paired { comparison, .. } => comparison.map(|comparison| *comparison).context("the results cannot be compared"),
+            Finding::Paired { comparison, .. } => {
+                comparison.map(|comparison| *comparison).context("the results cannot be compared")
+            }
             _ => Err(error!("there is no baseline")),
         }
     }
@@ -84,16 +86,29 @@ impl Gate {
     fn threshold(&self, record: &Record, estimate: Estimate, bound: Bound, threshold: f64) -> Result<(bool, Finding)> {
         ensure!(threshold.is_finite(), "the threshold is {threshold}");
         let is_fraction = self.metric.unit() != Unit::Rate || threshold.abs() <= 1.0;
-        ensure!(is_fraction, "{} is a fraction, so a threshold of {threshold}% is written {}", self.metric, threshold / 100.0);
+        ensure!(
+            is_fraction,
+            "{} is a fraction, so a threshold of {threshold}% is written {}",
+            self.metric,
+            threshold / 100.0
+        );
         let range = rounding_range(self.metric, &record.items_in(self.group.as_deref()), record.tolerance);
-        let fragile = range.is_some_and(|[least, most]| bound.allows(least, threshold) != bound.allows(most, threshold));
+        let fragile =
+            range.is_some_and(|[least, most]| bound.allows(least, threshold) != bound.allows(most, threshold));
         Ok((bound.allows(estimate.value, threshold), Finding::Threshold { estimate, bound, threshold, fragile }))
     }
 
     fn paired(&self, record: &Record, value: f64, rule: &Paired, baselines: &dyn Baselines) -> Result<(bool, Finding)> {
         let (metric, confidence) = (self.metric, rule.confidence);
-        ensure!(record.measured().contains(&metric.basis()), "{metric} has no value for each case, so it takes only a threshold");
-        ensure!(confidence.alpha > 0.0 && confidence.alpha < 0.5, "alpha is {}, and must be between 0 and 0.5", confidence.alpha);
+        ensure!(
+            record.measured().contains(&metric.basis()),
+            "{metric} has no value for each case, so it takes only a threshold"
+        );
+        ensure!(
+            confidence.alpha > 0.0 && confidence.alpha < 0.5,
+            "alpha is {}, and must be between 0 and 0.5",
+            confidence.alpha
+        );
         let is_margin = confidence.margin >= 0.0 && (confidence.margin < 1.0 || metric == crate::Metric::MeanScore);
         ensure!(is_margin, "the margin is {}, and must be a fraction: one point is 0.01", confidence.margin);
         ensure!(rule.waivers.iter().all(|waiver| !waiver.reason.trim().is_empty()), "a waiver needs a reason");
@@ -111,7 +126,13 @@ impl Gate {
             Verdict::Regressed => false,
         });
         let bound = if metric.is_loss() { Bound::AtMost } else { Bound::AtLeast };
-        let waiver = rule.waivers.iter().find(|waiver| !holds && baseline.as_ref() == Some(&waiver.baseline) && bound.allows(value, waiver.worst));
-        Ok((holds || waiver.is_some(), Finding::Paired { comparison, value, baseline, waiver: waiver.map(|waiver| waiver.reason.clone()) }))
+        let waiver = rule
+            .waivers
+            .iter()
+            .find(|waiver| !holds && baseline.as_ref() == Some(&waiver.baseline) && bound.allows(value, waiver.worst));
+        Ok((
+            holds || waiver.is_some(),
+            Finding::Paired { comparison, value, baseline, waiver: waiver.map(|waiver| waiver.reason.clone()) },
+        ))
     }
 }

@@ -17,7 +17,8 @@ pub struct Source {
 impl Source {
     pub fn new(snapshot: PathBuf) -> Result<Self> {
         let base = variables::parsed::<String>("EVALTEST_BASE")?;
-        let commit = base.map(|base| merge_base(existing_parent(&snapshot), &base).context(format_args!("EVALTEST_BASE={base}")));
+        let commit = base
+            .map(|base| merge_base(existing_parent(&snapshot), &base).context(format_args!("EVALTEST_BASE={base}")));
         Ok(Self { commit: commit.transpose()?, snapshot })
     }
 
@@ -48,16 +49,27 @@ impl Baselines for Source {
 fn merge_base(folder: &Path, base: &str) -> Result<String> {
     const FETCH: &str = "help: in GitHub Actions, give actions/checkout `fetch-depth: 0`; elsewhere, run";
     // A cut history can show a common commit that is not the merge base, or none at all.
-    ensure!(git(folder, &["rev-parse", "--is-shallow-repository"])?.trim() == "false", "this is a shallow clone, so the merge base is not known\n{FETCH} `git fetch --unshallow`");
+    ensure!(
+        git(folder, &["rev-parse", "--is-shallow-repository"])?.trim() == "false",
+        "this is a shallow clone, so the merge base is not known\n{FETCH} `git fetch --unshallow`"
+    );
     let commit = git(folder, &["rev-parse", "--verify", "--end-of-options", &format!("{base}^{{commit}}")]);
-    let commit = commit.map_err(|_| error!("git has no such ref\n{FETCH} `git fetch origin`, and name it as in origin/main"))?;
-    let found = git(folder, &["merge-base", "HEAD", commit.trim()]).map_err(|_| error!("it has no commit in common with HEAD"))?;
+    let commit =
+        commit.map_err(|_| error!("git has no such ref\n{FETCH} `git fetch origin`, and name it as in origin/main"))?;
+    let found = git(folder, &["merge-base", "HEAD", commit.trim()])
+        .map_err(|_| error!("it has no commit in common with HEAD"))?;
     Ok(found.trim().to_owned())
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
     // A hook sets these for its own folder, and then paths from ours would be misread as absent.
-    let output = Command::new("git").current_dir(folder).env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").args(arguments).output().context("cannot run git")?;
+    let output = Command::new("git")
+        .current_dir(folder)
+        .env_remove("GIT_DIR")
+        .env_remove("GIT_WORK_TREE")
+        .args(arguments)
+        .output()
+        .context("cannot run git")?;
     ensure!(output.status.success(), "git {}: {}", arguments.join(" "), String::from_utf8_lossy(&output.stderr).trim());
     String::from_utf8(output.stdout).context("git's output")
 }

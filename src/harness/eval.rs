@@ -58,7 +58,9 @@ impl Finding for () {
     }
 }
 
-#[diagnostic::on_unimplemented(message = "a function in `main!` returns `Result<Report>`, `Result<()>`, `Eval`, `Vec<Eval>` or `Result<Vec<Eval>>`")]
+#[diagnostic::on_unimplemented(
+    message = "a function in `main!` returns `Result<Report>`, `Result<()>`, `Eval`, `Vec<Eval>` or `Result<Vec<Eval>>`"
+)]
 #[doc(hidden)]
 pub trait Listed: Sized {
     fn list(path: &str, function: fn() -> Self) -> Vec<Eval>;
@@ -90,8 +92,13 @@ impl<E: Into<Box<dyn AnyError>>> Listed for Result<Vec<Eval>, E> {
 
 /// A list that is empty, or that could not be made, is one eval that fails.
 fn listed(path: &str, evals: Result<Vec<Eval>>) -> Vec<Eval> {
-    let evals = evals.and_then(|evals| if evals.is_empty() { Err(Error::new("the list of evals is empty")) } else { Ok(evals) });
-    evals.unwrap_or_else(|error| vec![Eval::new(|| Err::<(), _>(error))]).into_iter().map(|eval| eval.under(path)).collect()
+    let evals = evals
+        .and_then(|evals| if evals.is_empty() { Err(Error::new("the list of evals is empty")) } else { Ok(evals) });
+    evals
+        .unwrap_or_else(|error| vec![Eval::new(|| Err::<(), _>(error))])
+        .into_iter()
+        .map(|eval| eval.under(path))
+        .collect()
 }
 
 fn ours(error: impl Into<Box<dyn AnyError>>) -> Error {

@@ -94,7 +94,11 @@ pub fn run(site: Site, evals: Vec<Vec<Eval>>) -> ExitCode {
 fn ensure_distinct(evals: &[Eval]) -> Result<()> {
     let stems = evals.iter().map(|eval| (site::file_stem(&eval.name).to_lowercase(), &eval.name)).sorted();
     match stems.tuple_windows().find(|(left, right)| left.0 == right.0) {
-        Some(((_, left), (_, right))) => bail!("the evals `{}` and `{}` would share a snapshot; give each a name of its own with `Eval::named`", plain(left), plain(right)),
+        Some(((_, left), (_, right))) => bail!(
+            "the evals `{}` and `{}` would share a snapshot; give each a name of its own with `Eval::named`",
+            plain(left),
+            plain(right)
+        ),
         None => Ok(()),
     }
 }

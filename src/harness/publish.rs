@@ -45,10 +45,17 @@ fn annotate(site: &Site, Outcome { section, failed_gates }: &Outcome) {
     let root = variables::parsed::<PathBuf>("GITHUB_WORKSPACE").ok().flatten();
     for gate in failed_gates {
         let source = site.source(gate.location.file());
-        let file = root.as_ref().and_then(|root| source.strip_prefix(root).ok()).unwrap_or(Path::new(gate.location.file()));
-        say(annotation(Some((&file.to_string_lossy().replace('\\', "/"), gate.location.line())), &section.name, &gate.text));
+        let file =
+            root.as_ref().and_then(|root| source.strip_prefix(root).ok()).unwrap_or(Path::new(gate.location.file()));
+        say(annotation(
+            Some((&file.to_string_lossy().replace('\\', "/"), gate.location.line())),
+            &section.name,
+            &gate.text,
+        ));
     }
-    if let Some(failure) = section.failure.as_ref().filter(|_| failed_gates.is_empty() && section.status != Status::Undecided) {
+    if let Some(failure) =
+        section.failure.as_ref().filter(|_| failed_gates.is_empty() && section.status != Status::Undecided)
+    {
         say(annotation(None, &section.name, failure));
     }
 }
@@ -75,7 +82,9 @@ fn write(site: &Site, sections: Vec<Section>) -> Result<PathBuf> {
 
 /// nextest gives each eval a process, so each leaves its section for the others and takes theirs.
 fn pool(run: &str, own: Vec<Section>) -> Result<Vec<Section>> {
-    let (runs, entries) = (target_folder().join("runs"), |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).sorted());
+    let (runs, entries) = (target_folder().join("runs"), |folder: &Path| {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).sorted()
+    });
     let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
     let folder = runs.join(run);
     own.iter().try_for_each(|section| write_json(&folder.join(file_stem(&section.name) + ".json"), section))?;
@@ -92,5 +101,8 @@ fn replace_block(path: &Path, run: &str, summary: &str) -> Result<()> {
     let text = if path.exists() { Input::local(path).text(64 << 20)? } else { String::new() };
     let (before, rest) = text.split_once(&start).unwrap_or((&text, ""));
     let joint = if before.is_empty() || before.ends_with("\n\n") { "" } else { "\n\n" };
-    write_atomically(path, format!("{before}{joint}{start}{summary}\n{end}{}", rest.split_once(&end).map_or("", |(_, after)| after)))
+    write_atomically(
+        path,
+        format!("{before}{joint}{start}{summary}\n{end}{}", rest.split_once(&end).map_or("", |(_, after)| after)),
+    )
 }

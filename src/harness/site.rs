@@ -51,7 +51,9 @@ impl Site {
     /// nextest sets the variable when it runs a build from another machine.
     fn package_folder(&self) -> PathBuf {
         let is_ours = env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == self.package);
-        env::var_os("CARGO_MANIFEST_DIR").filter(|_| is_ours).map_or_else(|| Path::new(self.manifest_folder).into(), PathBuf::from)
+        env::var_os("CARGO_MANIFEST_DIR")
+            .filter(|_| is_ours)
+            .map_or_else(|| Path::new(self.manifest_folder).into(), PathBuf::from)
     }
 }
 
@@ -60,9 +62,14 @@ pub fn file_stem(eval: &str) -> String {
     let safe = |letter: char| if letter.is_ascii_alphanumeric() || "-_.".contains(letter) { letter } else { '-' };
     let stem: String = eval.replace("::", ".").chars().map(safe).collect();
     let first = stem.split('.').next().unwrap_or_default().to_lowercase();
-    let is_numbered_device = first.len() == 4 && ["com", "lpt"].contains(&first.trim_end_matches(|letter: char| letter.is_ascii_digit()));
+    let is_numbered_device =
+        first.len() == 4 && ["com", "lpt"].contains(&first.trim_end_matches(|letter: char| letter.is_ascii_digit()));
     let prefix = if is_numbered_device || ["con", "prn", "aux", "nul"].contains(&first.as_str()) { "_" } else { "" };
-    if stem.len() > STEM_LIMIT || !eval.is_ascii() { format!("{prefix}{stem:.STEM_LIMIT$}-{:.8}", sha256(eval)) } else { format!("{prefix}{stem}") }
+    if stem.len() > STEM_LIMIT || !eval.is_ascii() {
+        format!("{prefix}{stem:.STEM_LIMIT$}-{:.8}", sha256(eval))
+    } else {
+        format!("{prefix}{stem}")
+    }
 }
 
 #[cfg(test)]
@@ -71,7 +78,10 @@ mod tests {
 
     #[test]
     fn names_are_valid_on_windows() {
-        assert_eq!(["sentiment::reviews", "stages::org/model:v2", "aux::x", "com1"].map(file_stem), ["sentiment.reviews", "stages.org-model-v2", "_aux.x", "_com1"]);
+        assert_eq!(
+            ["sentiment::reviews", "stages::org/model:v2", "aux::x", "com1"].map(file_stem),
+            ["sentiment.reviews", "stages.org-model-v2", "_aux.x", "_com1"]
+        );
         assert_ne!(file_stem("by::日本"), file_stem("by::中国"));
     }
 }

@@ -51,17 +51,26 @@ pub fn assert(site: &Site, eval: &str, record: &Record) -> Result<Option<String>
         settings.set_description(summary.join(" | "));
     }
     ASSERTING.set(true);
-    let asserted = panic::catch_unwind(panic::AssertUnwindSafe(|| settings.bind(|| (site.assert_snapshot)(&file_stem(eval), &text))));
+    let asserted = panic::catch_unwind(panic::AssertUnwindSafe(|| {
+        settings.bind(|| (site.assert_snapshot)(&file_stem(eval), &text))
+    }));
     ASSERTING.set(false);
 
     let Err(payload) = asserted else { return Ok(None) };
     let (shown, message) = (shortened(&path).display(), super::trial::panic_message(&*payload));
     crate::error::ensure!(message.starts_with("snapshot assertion"), "{shown}: {message}");
-    let headline = if old.is_some() { format!("the snapshot changed: {shown}") } else { format!("there is no snapshot yet: {shown}") };
+    let headline = if old.is_some() {
+        format!("the snapshot changed: {shown}")
+    } else {
+        format!("there is no snapshot yet: {shown}")
+    };
     let accept = "`cargo insta review` or `cargo insta accept`, and commit the snapshot";
     let advice = match path.with_extension("snap.new").exists() {
         true => format!("help: if this is right, run {accept}"),
-        false => format!("help: under CI no snapshot is written. On your machine, run `cargo test --test {}`, then {accept}", site.target),
+        false => format!(
+            "help: under CI no snapshot is written. On your machine, run `cargo test --test {}`, then {accept}",
+            site.target
+        ),
     };
     Ok(Some([headline].into_iter().chain(summary.iter().map(|line| format!("  {line}"))).chain([advice]).join("\n")))
 }

@@ -21,7 +21,10 @@ pub struct Outcome {
 }
 
 pub fn run(site: &Site, name: &str, body: Body) -> Outcome {
-    let bare = |status, failure| Outcome { section: Section { name: name.to_owned(), status, failure, ..Section::default() }, failed_gates: Vec::new() };
+    let bare = |status, failure| Outcome {
+        section: Section { name: name.to_owned(), status, failure, ..Section::default() },
+        failed_gates: Vec::new(),
+    };
     match decide(site, name, body) {
         Ok(Some(outcome)) => outcome,
         Ok(None) => bare(Status::Passed, None),
@@ -32,16 +35,24 @@ pub fn run(site: &Site, name: &str, body: Body) -> Outcome {
 }
 
 pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
-    payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+    payload
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(payload.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
 }
 
 fn decide(site: &Site, name: &str, body: Body) -> Result<Option<Outcome>> {
     let source = Source::new(site.snapshot(name))?;
     take_substituted();
-    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(error!("the eval panicked: {}", panic_message(&*payload))));
+    let result = panic::catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|payload| Err(error!("the eval panicked: {}", panic_message(&*payload))));
     let replaced = take_substituted();
     let names = replaced.iter().map(|name| name.display()).join(" and ");
-    ensure!(replaced.len() <= 1, "EVALTEST_MODEL replaced {names}; open all but the model under test with `Model::reference`");
+    ensure!(
+        replaced.len() <= 1,
+        "EVALTEST_MODEL replaced {names}; open all but the model under test with `Model::reference`"
+    );
     if result.as_ref().is_err_and(|error| !error.is_no_verdict()) {
         // An earlier run's record must not pass for this one's.
         let _ = std::fs::remove_file(site.record(name));
@@ -63,7 +74,8 @@ fn judge(site: &Site, name: &str, report: &Report, source: &Source) -> Result<Ou
     let failures = [failure, mismatch].into_iter().flatten().collect_vec();
     let section = Section {
         status: if failures.is_empty() { Status::Passed } else { Status::Failed },
-        failure: (!failures.is_empty()).then(|| format!("{}\nall cases: {}", failures.join("\n\n"), shortened(&path).display())),
+        failure: (!failures.is_empty())
+            .then(|| format!("{}\nall cases: {}", failures.join("\n\n"), shortened(&path).display())),
         gates: lines.iter().map(|line| (line.passed, line.text.clone())).collect(),
         warnings,
         ..Section::new(name, record, baseline.as_ref().map(|baseline| &baseline.record))

@@ -32,7 +32,17 @@ impl<'a> Asker<'a> {
     pub fn new(model: &'a dyn AnyModel, label: &str) -> Result<Self> {
         let (backend, options) = model.parts();
         let (cache, shard) = options.sharing(backend.identity())?;
-        Ok(Self { backend, shard, computed: 0, cached: 0, progress: Progress::new(label), shows_requests: false, cache, unwritable: false, tokenizer_sha256: None })
+        Ok(Self {
+            backend,
+            shard,
+            computed: 0,
+            cached: 0,
+            progress: Progress::new(label),
+            shows_requests: false,
+            cache,
+            unwritable: false,
+            tokenizer_sha256: None,
+        })
     }
 
     /// `None` under a shard, which has only its own share of the answers.
@@ -42,7 +52,12 @@ impl<'a> Asker<'a> {
         }
         let backend = self.backend;
         requests.iter().filter(|_| self.shows_requests).try_for_each(|request| show::score(request, backend))?;
-        self.answers(requests, name, |request| Digest::default().json(request), |missing, deliver| backend.score(missing, deliver))
+        self.answers(
+            requests,
+            name,
+            |request| Digest::default().json(request),
+            |missing, deliver| backend.score(missing, deliver),
+        )
     }
 
     pub fn generate(&mut self, requests: &[Generate], name: Name) -> Result<Option<Vec<Output>>> {
@@ -50,7 +65,12 @@ impl<'a> Asker<'a> {
         let backend = self.backend;
         requests.iter().take(self.shows_requests.into()).try_for_each(|request| show::generate(request, backend))?;
         // A prompt's samples go to one shard, which computes the prompt once.
-        self.answers(requests, name, |request| Digest::default().json(&request.prompt), |missing, deliver| backend.generate(missing, deliver))
+        self.answers(
+            requests,
+            name,
+            |request| Digest::default().json(&request.prompt),
+            |missing, deliver| backend.generate(missing, deliver),
+        )
     }
 
     /// Only text depends on the tokenizer, and tokens must not wait for its download.
@@ -71,7 +91,10 @@ impl<'a> Asker<'a> {
         let mut missing = Vec::new();
         for (index, request) in requests.iter().enumerate() {
             if self.shard.is_none_or(|shard| shard.owns(share_by(request).bytes())) {
-                answers[index] = self.cache.as_ref().and_then(|cache| cache.get(&cache.key(self.tokenizer_sha256.as_deref(), request)));
+                answers[index] = self
+                    .cache
+                    .as_ref()
+                    .and_then(|cache| cache.get(&cache.key(self.tokenizer_sha256.as_deref(), request)));
                 match answers[index] {
                     Some(_) => self.cached += 1,
                     None => missing.push(index),
@@ -90,7 +113,8 @@ impl<'a> Asker<'a> {
                 Ok(())
             })?;
         }
-        let complete = |(index, answer): (usize, Option<A>)| answer.ok_or_else(|| error!("{} got no answer", name(index)));
+        let complete =
+            |(index, answer): (usize, Option<A>)| answer.ok_or_else(|| error!("{} got no answer", name(index)));
         self.shard.is_none().then(|| answers.into_iter().enumerate().map(complete).collect()).transpose()
     }
 

@@ -56,7 +56,8 @@ impl Cache {
         let write = || -> io::Result<()> {
             let answer = serde_json::to_string(answer)?;
             fs::create_dir_all(&folder)?;
-            let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(&folder, |draft| File::create_new(draft))?;
+            let mut draft =
+                tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(&folder, |draft| File::create_new(draft))?;
             draft.write_all(format!("{}\n{answer}", checksum(key, &answer)).as_bytes())?;
             draft.persist(folder.join(key)).map(drop).map_err(|failure| failure.error)
         };
@@ -67,7 +68,9 @@ impl Cache {
 
     /// Removes the entries that were used longest ago, and no file that is not ours.
     fn prune(&self, folder: &Path) -> io::Result<()> {
-        let is_ours = |name: &str| name.starts_with(DRAFT_PREFIX) || name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_ours = |name: &str| {
+            name.starts_with(DRAFT_PREFIX) || name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
         let files = fs::read_dir(folder)?.flatten().filter(|file| file.file_name().to_str().is_some_and(is_ours));
         let describe = |file: fs::DirEntry| {
             let metadata = file.metadata().ok()?;

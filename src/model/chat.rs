@@ -22,7 +22,8 @@ pub struct Template(Environment<'static>);
 impl Template {
     pub fn new(source: &str) -> Result<Self> {
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(Error::new)?);
+        environment
+            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(Error::new)?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
         environment.add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
@@ -41,7 +42,8 @@ impl Template {
     }
 
     pub fn render(&self, messages: &[Message], special_tokens: &BTreeMap<String, String>) -> Result<String> {
-        let mut context = json!({"messages": messages, "add_generation_prompt": true, "tools": null, "documents": null});
+        let mut context =
+            json!({"messages": messages, "add_generation_prompt": true, "tools": null, "documents": null});
         for (role, token) in special_tokens {
             context[role] = token.as_str().into();
         }
@@ -60,7 +62,8 @@ fn to_json(value: minijinja::Value, options: Kwargs) -> Result<String, minijinja
         value.sort_all_objects();
     }
     let indent = options.get::<Option<usize>>("indent")?.map(|width| width.min(64));
-    let separators = options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| <[String; 2]>::try_from(pair).ok());
+    let separators =
+        options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| <[String; 2]>::try_from(pair).ok());
     let separators = separators.unwrap_or_else(|| [if indent.is_some() { "," } else { ", " }.into(), ": ".into()]);
     let text = dump(&value, &separators, indent, 0);
     let ascii = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
@@ -72,9 +75,11 @@ fn dump(value: &Value, separators: &[String; 2], indent: Option<usize>, depth: u
     let inner = |value| dump(value, separators, indent, depth + 1);
     let (open, entries, close): (_, Vec<String>, _) = match value {
         Value::Array(values) if !values.is_empty() => ('[', values.iter().map(inner).collect(), ']'),
-        Value::Object(fields) if !fields.is_empty() => {
-            ('{', fields.iter().map(|(key, value)| format!("{}{}{}", json!(key), separators[1], inner(value))).collect(), '}')
-        }
+        Value::Object(fields) if !fields.is_empty() => (
+            '{',
+            fields.iter().map(|(key, value)| format!("{}{}{}", json!(key), separators[1], inner(value))).collect(),
+            '}',
+        ),
         plain => return plain.to_string(),
     };
     let line = |depth: usize| indent.map_or(String::new(), |width| format!("\n{}", " ".repeat(width * depth)));
@@ -87,7 +92,9 @@ mod tests {
 
     #[test]
     fn templates_render_as_in_transformers() {
-        let special = [("bos_token", "<s>"), ("eos_token", "<|end|>")].map(|(role, token)| (role.to_owned(), token.to_owned())).into();
+        let special = [("bos_token", "<s>"), ("eos_token", "<|end|>")]
+            .map(|(role, token)| (role.to_owned(), token.to_owned()))
+            .into();
         let message = |message: &Value| Message {
             role: ["system", "user", "assistant"].into_iter().find(|&role| message["role"] == role).unwrap(),
             content: message["content"].as_str().unwrap().to_owned(),
@@ -96,7 +103,9 @@ mod tests {
             let messages = case["messages"].as_array().unwrap().iter().map(message).collect_vec();
             match Template::new(case["template"].as_str().unwrap()).unwrap().render(&messages, &special) {
                 Ok(text) => assert_eq!(text, case["text"], "{}", case["template"]),
-                Err(cause) => assert!(case["error"].as_str().is_some_and(|error| cause.to_string().contains(error)), "{cause}"),
+                Err(cause) => {
+                    assert!(case["error"].as_str().is_some_and(|error| cause.to_string().contains(error)), "{cause}")
+                }
             }
         }
     }

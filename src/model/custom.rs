@@ -22,7 +22,13 @@ pub struct CustomModel<'a> {
 impl<'a> CustomModel<'a> {
     /// `name` stands for the model in reports. With no tokenizer, it can score windows of tokens.
     pub fn new(name: impl Into<String>, model: &'a dyn LanguageModel) -> Result<Self> {
-        Ok(Self { model, network: Custom::new(model)?, name: name.into(), tokenizer: None, options: ModelOptions::default() })
+        Ok(Self {
+            model,
+            network: Custom::new(model)?,
+            name: name.into(),
+            tokenizer: None,
+            options: ModelOptions::default(),
+        })
     }
 
     /// A Hub id, a folder or a `tokenizer.json`.
@@ -60,7 +66,9 @@ impl Backend for CustomModel<'_> {
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.tokenizer.as_ref().ok_or_else(|| error!("{} needs a tokenizer to run on text: see CustomModel::tokenizer", self.name))
+        self.tokenizer
+            .as_ref()
+            .ok_or_else(|| error!("{} needs a tokenizer to run on text: see CustomModel::tokenizer", self.name))
     }
 
     fn tolerance(&self) -> f64 {

@@ -13,7 +13,8 @@ const USER_DEFINED: i64 = 4;
 
 /// The text of the tokenizer, and its special tokens by role.
 pub fn rebuild(metadata: &Config) -> Result<(String, BTreeMap<String, String>)> {
-    let (kind, splitter) = (metadata.or("tokenizer.ggml.model", String::new())?, metadata.or("tokenizer.ggml.pre", String::new())?);
+    let (kind, splitter) =
+        (metadata.or("tokenizer.ggml.model", String::new())?, metadata.or("tokenizer.ggml.pre", String::new())?);
     // SentencePiece entries lack the normaliser, and the file gives only a name for the rule that splits words.
     let steps = (kind == "gpt2").then(|| splitting_steps(&splitter)).flatten().ok_or_else(|| {
         error!("{}: its tokenizer (model {kind:?}, pre {splitter:?}) cannot be rebuilt exactly", metadata.name)
@@ -53,8 +54,13 @@ pub fn rebuild(metadata: &Config) -> Result<(String, BTreeMap<String, String>)> 
 
 fn splitting_steps(name: &str) -> Option<Vec<Value>> {
     let with_digits = |digits: &str| {
-        let words = format!(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+");
-        vec![json!({"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": false}), byte_level(false)]
+        let words = format!(
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        );
+        vec![
+            json!({"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": false}),
+            byte_level(false),
+        ]
     };
     match name {
         "gpt-2" => Some(vec![byte_level(true)]),
@@ -70,7 +76,8 @@ fn byte_level(splits_words: bool) -> Value {
 }
 
 fn starting_with(id: u32) -> Value {
-    let (start, text) = (json!({"SpecialToken": {"id": "start", "type_id": 0}}), |id| json!({"Sequence": {"id": id, "type_id": 0}}));
+    let (start, text) =
+        (json!({"SpecialToken": {"id": "start", "type_id": 0}}), |id| json!({"Sequence": {"id": id, "type_id": 0}}));
     json!({
         "type": "TemplateProcessing",
         "single": [start, text("A")],

@@ -11,7 +11,11 @@ pub struct Passes {
     pub truncated: bool,
 }
 
-pub fn passes<'a>(request: &Score, context: usize, tokenizer: impl Fn() -> Result<&'a Tokenizer>) -> Result<Vec<Passes>> {
+pub fn passes<'a>(
+    request: &Score,
+    context: usize,
+    tokenizer: impl Fn() -> Result<&'a Tokenizer>,
+) -> Result<Vec<Passes>> {
     match request {
         Score::Tokens(tokens) => Ok(vec![keep_end(tokens.clone(), tokens.len() - 1, context)?]),
         Score::Text(text) => {
@@ -31,10 +35,17 @@ pub fn passes<'a>(request: &Score, context: usize, tokenizer: impl Fn() -> Resul
             let mut given = given(&head, wholes.iter().map(Vec::as_slice));
             if given == 0 {
                 let start = tokenizer.start_token()?;
-                wholes.iter_mut().filter(|whole| whole.len() < 2 || whole[0] != start).for_each(|whole| whole.insert(0, start));
+                wholes
+                    .iter_mut()
+                    .filter(|whole| whole.len() < 2 || whole[0] != start)
+                    .for_each(|whole| whole.insert(0, start));
                 given = 1;
             }
-            wholes.into_iter().map(|whole| (whole.len() - given, whole)).map(|(scored, whole)| keep_end(whole, scored, context)).collect()
+            wholes
+                .into_iter()
+                .map(|whole| (whole.len() - given, whole))
+                .map(|(scored, whole)| keep_end(whole, scored, context))
+                .collect()
         }
     }
 }
@@ -42,7 +53,9 @@ pub fn passes<'a>(request: &Score, context: usize, tokenizer: impl Fn() -> Resul
 /// How many tokens are given and not scored. Where a token spans the join of the prompt and a continuation,
 /// every continuation is scored from that token on, so that they stay comparable.
 pub fn given<'a, T: PartialEq + 'a>(prompt: &[T], wholes: impl Iterator<Item = &'a [T]>) -> usize {
-    let shared = |whole: &[T]| prompt.iter().zip(whole).take(whole.len().saturating_sub(1)).take_while(|(left, right)| left == right).count();
+    let shared = |whole: &[T]| {
+        prompt.iter().zip(whole).take(whole.len().saturating_sub(1)).take_while(|(left, right)| left == right).count()
+    };
     wholes.map(shared).min().unwrap_or(0)
 }
 
@@ -83,7 +96,10 @@ mod tests {
 
     #[test]
     fn rolling_windows_score_each_token_once() {
-        let windows: Vec<_> = rolling(&[99, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9], 4).into_iter().map(|window| (window.tokens, window.scored)).collect();
+        let windows: Vec<_> = rolling(&[99, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9], 4)
+            .into_iter()
+            .map(|window| (window.tokens, window.scored))
+            .collect();
         assert_eq!(windows, [(vec![99, 0, 1, 2, 3], 4), (vec![3, 4, 5, 6, 7], 4), (vec![5, 6, 7, 8, 9], 2)]);
     }
 }

@@ -84,7 +84,11 @@ impl Local {
         warn_if_unoptimised();
         let network: Shared = self.blueprint.load(&self.placement).context(&self.subject.name)?.into();
         // Otherwise new weights would answer under the digest of the old.
-        ensure!(self.checkpoint.digests()? == self.subject.weights_sha256, "{} changed after it was opened; open it again", self.subject.name);
+        ensure!(
+            self.checkpoint.digests()? == self.subject.weights_sha256,
+            "{} changed after it was opened; open it again",
+            self.subject.name
+        );
         loaded.insert(key, Arc::clone(&network));
         Ok(network)
     }
@@ -98,7 +102,11 @@ impl Backend for Local {
 
     fn shape(&self) -> Result<Shape> {
         let dimensions = self.blueprint.dimensions;
-        Ok(Shape { context: Some(dimensions.context), vocabulary: Some(dimensions.vocabulary), chunk: self.blueprint.chunk })
+        Ok(Shape {
+            context: Some(dimensions.context),
+            vocabulary: Some(dimensions.vocabulary),
+            chunk: self.blueprint.chunk,
+        })
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
@@ -106,7 +114,9 @@ impl Backend for Local {
             Some(name) => untimed(|| Tokenizer::open(Path::new(name), self.model_ids.clone())),
             None => Err(error!("{} has no tokenizer.json", self.subject.name)),
         };
-        let advice = |cause| error!("{cause}\nhelp: name a tokenizer with --tokenizer, EVALTEST_TOKENIZER or ModelOptions::tokenizer");
+        let advice = |cause| {
+            error!("{cause}\nhelp: name a tokenizer with --tokenizer, EVALTEST_TOKENIZER or ModelOptions::tokenizer")
+        };
         self.tokenizer.get_or_init(usual).as_ref().map_err(advice)
     }
 
@@ -133,7 +143,8 @@ impl Backend for Local {
 
 fn training(checkpoint: &Checkpoint) -> Map<String, Value> {
     let counters = if let Container::Torch(counters) = &checkpoint.container { counters.clone() } else { Map::new() };
-    let form = checkpoint.config.values.get("kda_implementation").map(|form| ("kda_implementation".to_owned(), form.clone()));
+    let form =
+        checkpoint.config.values.get("kda_implementation").map(|form| ("kda_implementation".to_owned(), form.clone()));
     counters.into_iter().chain(form).collect()
 }
 

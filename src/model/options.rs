@@ -98,7 +98,8 @@ impl ModelOptions {
 
     /// As [`Model::open`].
     pub fn open(mut self, name: impl AsRef<Path>) -> Result<Model> {
-        let (substitute, tokenizer) = (variables::parsed::<PathBuf>("EVALTEST_MODEL")?, variables::parsed("EVALTEST_TOKENIZER")?);
+        let (substitute, tokenizer) =
+            (variables::parsed::<PathBuf>("EVALTEST_MODEL")?, variables::parsed("EVALTEST_TOKENIZER")?);
         if substitute.is_some() {
             SUBSTITUTED.with_borrow_mut(|names| names.insert(name.as_ref().into()));
             // These describe the model that the code names. Its identity would fetch that model's answers.
@@ -146,10 +147,15 @@ impl ModelOptions {
         let shard = self.shard.or(variables::parsed("EVALTEST_SHARD")?);
         let wanted = !self.no_cache && !variables::enabled("EVALTEST_NO_CACHE")?;
         ensure!(shard.is_none() || wanted, "a shard leaves its answers in the cache, and the cache is turned off");
-        ensure!(shard.is_none() || identity.is_some(), "a shard leaves its answers in the cache, and this model has no identity to cache them under");
+        ensure!(
+            shard.is_none() || identity.is_some(),
+            "a shard leaves its answers in the cache, and this model has no identity to cache them under"
+        );
         let folder = self.cache_folder.clone().or(variables::parsed("EVALTEST_CACHE_DIR")?);
         let megabytes = variables::count("EVALTEST_CACHE_MB", 1 << 30)?.unwrap_or(1024);
-        let open = |identity| Cache::new(&folder.unwrap_or_else(|| target_folder().join("cache")), identity, (megabytes as u64) << 20);
+        let open = |identity| {
+            Cache::new(&folder.unwrap_or_else(|| target_folder().join("cache")), identity, (megabytes as u64) << 20)
+        };
         Ok((identity.filter(|_| wanted).map(open), shard))
     }
 }

@@ -28,11 +28,15 @@ impl<'a> Runner<'a> {
 
     pub fn score(&self, requests: &[&Score], deliver: Deliver<Vec<Scored>>) -> Result<()> {
         let needs_text = requests.iter().any(|request| !matches!(request, Score::Tokens(_)));
-        let tokenizer = if needs_text { Ok(self.backend.tokenizer()?.checked()?) } else { Err(error!("no text was expected")) };
+        let tokenizer =
+            if needs_text { Ok(self.backend.tokenizer()?.checked()?) } else { Err(error!("no text was expected")) };
         let (context, vocabulary) = (self.context, self.vocabulary);
         let encode = |request: &&Score| -> Result<Vec<Passes>> {
             let answers = encode::passes(request, context, || tokenizer.clone())?;
-            answers.iter().flat_map(|answer| &answer.requests).try_for_each(|pass| ensure_known(&pass.tokens, vocabulary))?;
+            answers
+                .iter()
+                .flat_map(|answer| &answer.requests)
+                .try_for_each(|pass| ensure_known(&pass.tokens, vocabulary))?;
             Ok(answers)
         };
         // Each pass, with the request and the answer that it adds to.
@@ -64,7 +68,9 @@ impl<'a> Runner<'a> {
         let (end_tokens, mut prompts) = (tokenizer.end_tokens()?, Vec::new());
         for (index, request) in requests.iter().enumerate() {
             let encoded = encode::prompt(request, self.context, tokenizer);
-            match encoded.and_then(|(prompt, truncated)| ensure_known(&prompt, self.vocabulary).map(|()| (prompt, truncated))) {
+            match encoded
+                .and_then(|(prompt, truncated)| ensure_known(&prompt, self.vocabulary).map(|()| (prompt, truncated)))
+            {
                 Ok((prompt, truncated)) => {
                     let Generate { max_new_tokens, sampling, .. } = **request;
                     prompts.push(((index, truncated), GenerateRequest { prompt, max_new_tokens, sampling }));
@@ -111,7 +117,12 @@ impl<'a> Runner<'a> {
                 }
                 outcome => return outcome,
             }
-            requests = owners.into_iter().zip(asked).zip(done).filter_map(|(request, done)| (!done).then_some(request)).collect();
+            requests = owners
+                .into_iter()
+                .zip(asked)
+                .zip(done)
+                .filter_map(|(request, done)| (!done).then_some(request))
+                .collect();
         }
     }
 }
@@ -129,7 +140,9 @@ fn ending(request: &Generate, new: &[u32], tokenizer: &Tokenizer, end_tokens: &[
 
 fn ensure_known(tokens: &[u32], vocabulary: usize) -> Result<()> {
     match tokens.iter().find(|&&token| token as usize >= vocabulary) {
-        Some(token) => bail!("the token {token} is outside the model's vocabulary of {vocabulary}; is the tokenizer the model's own?"),
+        Some(token) => bail!(
+            "the token {token} is outside the model's vocabulary of {vocabulary}; is the tokenizer the model's own?"
+        ),
         None => Ok(()),
     }
 }

@@ -21,7 +21,8 @@ impl FromStr for Shard {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let Some((Ok(number), Ok(count))) = text.split_once('/').map(|(number, count)| (number.parse(), count.parse())) else {
+        let Some((Ok(number), Ok(count))) = text.split_once('/').map(|(number, count)| (number.parse(), count.parse()))
+        else {
             bail!("expected I/N, such as 1/4");
         };
         ensure!((1..=count).contains(&number), "shards count from 1 to N");

@@ -15,7 +15,10 @@ pub fn score(request: &Score, backend: &dyn Backend) -> Result<()> {
     }
     // A server's tokens are its own.
     if matches!(request, Score::Tokens(_)) || backend.tokenizer().is_ok() {
-        for pass in encode::passes(request, context(backend)?, || backend.tokenizer())?.into_iter().flat_map(|passes| passes.requests) {
+        for pass in encode::passes(request, context(backend)?, || backend.tokenizer())?
+            .into_iter()
+            .flat_map(|passes| passes.requests)
+        {
             let (given, scored) = pass.tokens.split_at(pass.tokens.len() - pass.scored);
             say(format_args!("tokens: {given:?}, and then scored: {scored:?}"));
         }

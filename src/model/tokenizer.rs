@@ -45,7 +45,8 @@ struct Loaded {
 impl ModelIds {
     pub fn add_from(&mut self, config: &Config) {
         let ids = |key: &str| -> Vec<u32> {
-            let values = config.values.get(key).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            let values =
+                config.values.get(key).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
             values.into_iter().flatten().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
         };
         self.first = self.first.or(ids("bos_token_id").first().copied());
@@ -88,7 +89,14 @@ impl Tokenizer {
             }
             (None, template) => template.and_then(text_of),
         };
-        Ok(Self { name: file.to_string(), source: file.text(FILE_LIMIT)?, special, template, model_ids, loaded: OnceLock::new() })
+        Ok(Self {
+            name: file.to_string(),
+            source: file.text(FILE_LIMIT)?,
+            special,
+            template,
+            model_ids,
+            loaded: OnceLock::new(),
+        })
     }
 
     pub fn from_gguf(metadata: &Config, model_ids: ModelIds) -> Result<Self> {
@@ -124,15 +132,21 @@ impl Tokenizer {
             Prompt::Text(text) => return Ok(text.clone()),
             Prompt::Chat(messages) => messages,
         };
-        let template = self.loaded()?.template.as_ref().ok_or_else(|| error!("{} comes with no chat template", self.name))?;
-        let rendered = template.as_ref().map_err(Clone::clone).and_then(|template| template.render(messages, &self.special));
+        let template =
+            self.loaded()?.template.as_ref().ok_or_else(|| error!("{} comes with no chat template", self.name))?;
+        let rendered =
+            template.as_ref().map_err(Clone::clone).and_then(|template| template.render(messages, &self.special));
         rendered.context(format_args!("the chat template of {}", self.name))
     }
 
     /// Encodes text that starts with a rendered prompt. A chat template writes its own special tokens.
     pub fn encode_start(&self, prompt: &Prompt, text: &str) -> Result<Vec<u32>> {
         let (tokens, prefix) = (self.encode(text)?, &self.loaded()?.prefix);
-        Ok(if matches!(prompt, Prompt::Chat(_)) || tokens.starts_with(prefix) { tokens } else { [prefix, &tokens[..]].concat() })
+        Ok(if matches!(prompt, Prompt::Chat(_)) || tokens.starts_with(prefix) {
+            tokens
+        } else {
+            [prefix, &tokens[..]].concat()
+        })
     }
 
     /// Without special tokens.
@@ -148,7 +162,9 @@ impl Tokenizer {
     pub fn start_token(&self) -> Result<u32> {
         let own = self.loaded()?.prefix.first().copied().or(self.id_of("bos_token")?).or(self.id_of("eos_token")?);
         let token = own.or(self.model_ids.first).or(self.model_ids.last.first().copied());
-        token.ok_or_else(|| error!("a text with no context needs a BOS or EOS token before it, and {} has neither", self.name))
+        token.ok_or_else(|| {
+            error!("a text with no context needs a BOS or EOS token before it, and {} has neither", self.name)
+        })
     }
 
     pub fn end_tokens(&self) -> Result<Vec<u32>> {
@@ -169,8 +185,13 @@ impl Tokenizer {
             // Both are saved by training scripts, and would be applied in silence.
             tokenizer.with_truncation(None)?.with_padding(None);
             let probe = tokenizer.encode("a", true)?;
-            let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|&(_, &added)| added == 1);
-            Ok(Loaded { prefix: added.map(|(&id, _)| id).collect(), tokenizer, template: self.template.as_deref().map(Template::new) })
+            let added =
+                probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|&(_, &added)| added == 1);
+            Ok(Loaded {
+                prefix: added.map(|(&id, _)| id).collect(),
+                tokenizer,
+                template: self.template.as_deref().map(Template::new),
+            })
         };
         self.loaded.get_or_init(|| untimed(load).context(&self.name)).as_ref().map_err(Clone::clone)
     }

@@ -22,7 +22,10 @@ impl Verifier {
         let checkpoint = Checkpoint::open(path, None)?;
         let digest = Digest::default().json(&checkpoint.digests()?).hex();
         let network = engine::Verifier::load(checkpoint, &options.placement()?)?;
-        let tokenizer = Tokenizer::open(options.tokenizer.as_deref().unwrap_or(Path::new(engine::MODERN_LLM_TOKENIZER)), ModelIds::default())?;
+        let tokenizer = Tokenizer::open(
+            options.tokenizer.as_deref().unwrap_or(Path::new(engine::MODERN_LLM_TOKENIZER)),
+            ModelIds::default(),
+        )?;
         tokenizer.checked()?;
         Ok(Self { digest, name: path.display().to_string(), network, tokenizer })
     }
@@ -33,7 +36,10 @@ impl Verifier {
         let keep_end = |text: &String| {
             let mut tokens = self.tokenizer.encode(text)?;
             ensure!(!tokens.is_empty(), "{name} cannot score an empty text");
-            ensure!(tokens.iter().all(|&token| (token as usize) < vocabulary), "{name} has a vocabulary of {vocabulary}, which is not the tokenizer's");
+            ensure!(
+                tokens.iter().all(|&token| (token as usize) < vocabulary),
+                "{name} has a vocabulary of {vocabulary}, which is not the tokenizer's"
+            );
             let excess = tokens.len().saturating_sub(self.network.context);
             Ok((tokens.split_off(excess), excess > 0))
         };
@@ -50,7 +56,8 @@ mod tests {
     use crate::files::Input;
 
     fn assert_scores(path: &str, options: &ModelOptions, expected: BTreeMap<String, f64>) -> Vec<bool> {
-        let scores = Verifier::open(Path::new(path), options).unwrap().score(&Vec::from_iter(expected.keys().cloned())).unwrap();
+        let scores =
+            Verifier::open(Path::new(path), options).unwrap().score(&Vec::from_iter(expected.keys().cloned())).unwrap();
         for ((text, expected), (score, _)) in expected.iter().zip(&scores) {
             assert!((score - expected).abs() < 1e-5, "{text:?}: {score} is not {expected}");
         }
@@ -60,7 +67,11 @@ mod tests {
     #[test]
     fn scores_equal_those_of_pytorch_and_a_long_text_keeps_its_end() {
         let expected = Input::local("fixtures/verifier/expected.json").json().unwrap();
-        let truncated = assert_scores("fixtures/verifier/verifier.pt", &ModelOptions::default().tokenizer("fixtures/tokenizer"), expected);
+        let truncated = assert_scores(
+            "fixtures/verifier/verifier.pt",
+            &ModelOptions::default().tokenizer("fixtures/tokenizer"),
+            expected,
+        );
         assert_eq!(truncated, [false, false, false, true]);
     }
 
@@ -68,8 +79,14 @@ mod tests {
     #[ignore = "needs ../shared and the Hub"]
     fn scores_equal_the_reference() {
         let expected: serde_json::Value = Input::local("../shared/reference/modern-llm/expected.json").json().unwrap();
-        let case = |case: &serde_json::Value| (["question", "solution"].map(|key| case[key].as_str().unwrap()).concat(), case["score"].as_f64().unwrap());
+        let case = |case: &serde_json::Value| {
+            (["question", "solution"].map(|key| case[key].as_str().unwrap()).concat(), case["score"].as_f64().unwrap())
+        };
         let scores = expected["verifier"]["cases"].as_array().unwrap().iter().map(case).collect();
-        assert_scores("../shared/reference/modern-llm/run/tiny-verifier/tiny-verifier_final.pt", &ModelOptions::default(), scores);
+        assert_scores(
+            "../shared/reference/modern-llm/run/tiny-verifier/tiny-verifier_final.pt",
+            &ModelOptions::default(),
+            scores,
+        );
     }
 }

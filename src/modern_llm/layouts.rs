@@ -18,7 +18,8 @@ const RESULTS_LIMIT: u64 = 256 << 20;
 /// An SST-2 report, as an entry of `sst2_results.json`.
 pub fn sst2_json(report: &Report) -> Result<Value> {
     let (accuracy, checkpoint) = (report.estimate(Metric::Accuracy)?, Checkpoint::new(&report.record.subject.name));
-    let prediction = |item: &Item| json!({"text": item.text, "label": item.detail("expected"), "pred": item.detail("answer")});
+    let prediction =
+        |item: &Item| json!({"text": item.text, "label": item.detail("expected"), "pred": item.detail("answer")});
     Ok(json!({
         "accuracy": accuracy.value,
         "correct": accuracy.tally.map(|[hits, _]| hits),
@@ -34,11 +35,18 @@ pub fn append_sst2(path: impl AsRef<Path>, report: &Report) -> Result<()> {
     let (path, entry) = (path.as_ref(), text(&json!([sst2_json(report)?])));
     // The file itself is replaced, so it cannot hold the lock.
     let name = sha256(path.file_name().unwrap_or_default().as_encoded_bytes());
-    let _turn = lock(&std::env::temp_dir().join(format!("evaltest-{name:.16}.lock"))).context("cannot take a lock in the temporary folder")?;
+    let _turn = lock(&std::env::temp_dir().join(format!("evaltest-{name:.16}.lock")))
+        .context("cannot take a lock in the temporary folder")?;
     let earlier = if path.is_file() { Input::local(path).text(RESULTS_LIMIT)? } else { String::new() };
-    let entries = Some(earlier.trim()).filter(|text| !text.is_empty()).map(serde_json::from_str::<Vec<IgnoredAny>>).transpose();
-    match entries.context(format_args!("cannot append to {}, which is not a JSON array", path.display()))?.zip(earlier.rsplit_once(']')) {
-        Some((entries, (open, _))) if !entries.is_empty() => write_atomically(path, format!("{},{}", open.trim_end(), &entry[1..])),
+    let entries =
+        Some(earlier.trim()).filter(|text| !text.is_empty()).map(serde_json::from_str::<Vec<IgnoredAny>>).transpose();
+    match entries
+        .context(format_args!("cannot append to {}, which is not a JSON array", path.display()))?
+        .zip(earlier.rsplit_once(']'))
+    {
+        Some((entries, (open, _))) if !entries.is_empty() => {
+            write_atomically(path, format!("{},{}", open.trim_end(), &entry[1..]))
+        }
         _ => write_atomically(path, entry),
     }
 }
@@ -49,8 +57,14 @@ pub fn gsm8k_json(report: &Report) -> Result<Value> {
     let is_right = |item: &Item, metric| item.measure(metric).map(|measure| measure.fraction().0 > 0.0);
     let question = |item: &Item| item.text.chars().take(100).collect::<String>();
     let reranked_to = |right: bool, note: &str| {
-        let flipped = items.iter().filter(|item| is_right(item, Metric::ExactMatchWithVerifier) == Some(right) && is_right(item, Metric::ExactMatch) == Some(!right));
-        flipped.take(3).map(|item| json!({"question": question(item), "gold": item.detail("expected"), "note": note})).collect_vec()
+        let flipped = items.iter().filter(|item| {
+            is_right(item, Metric::ExactMatchWithVerifier) == Some(right)
+                && is_right(item, Metric::ExactMatch) == Some(!right)
+        });
+        flipped
+            .take(3)
+            .map(|item| json!({"question": question(item), "gold": item.detail("expected"), "note": note}))
+            .collect_vec()
     };
     let error = |item: &Item| json!({"question": question(item), "gold": item.detail("expected"), "pred": item.detail("answer"), "error_type": item.detail("error_type")});
     let mut result = json!({
@@ -81,7 +95,12 @@ pub fn write_gsm8k(path: impl AsRef<Path>, report: &Report) -> Result<()> {
 }
 
 pub(super) fn taxonomy(report: &Report) -> Value {
-    report.record.summary.get("error_taxonomy").cloned().unwrap_or_else(|| json!({"extraction": 0, "arithmetic": 0, "reasoning": 0}))
+    report
+        .record
+        .summary
+        .get("error_taxonomy")
+        .cloned()
+        .unwrap_or_else(|| json!({"extraction": 0, "arithmetic": 0, "reasoning": 0}))
 }
 
 pub(super) fn write(path: &Path, value: &Value) -> Result<()> {

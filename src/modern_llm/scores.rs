@@ -12,7 +12,11 @@ use crate::files::{write_atomically, write_json};
 use crate::render::{aligned, cell, with_interval};
 use crate::{Estimate, Metric, Report, Result};
 
-const COLUMNS: [(&str, Metric); 3] = [("SST-2 Acc", Metric::Accuracy), ("GSM8K EM", Metric::ExactMatch), ("GSM8K EM (verifier)", Metric::ExactMatchWithVerifier)];
+const COLUMNS: [(&str, Metric); 3] = [
+    ("SST-2 Acc", Metric::Accuracy),
+    ("GSM8K EM", Metric::ExactMatch),
+    ("GSM8K EM (verifier)", Metric::ExactMatchWithVerifier),
+];
 
 /// What a [`Suite`](super::Suite) found. It prints as a table, with 95% intervals.
 #[derive(Clone, Debug)]
@@ -32,7 +36,9 @@ pub struct Row {
 impl Scores {
     /// Each report, with its checkpoint: SST-2's and then GSM8K's.
     pub fn reports(&self) -> impl Iterator<Item = (&Checkpoint, &Report)> {
-        self.rows.iter().flat_map(|row| [&row.sst2].into_iter().chain(&row.gsm8k).map(|report| (&row.checkpoint, report)))
+        self.rows
+            .iter()
+            .flat_map(|row| [&row.sst2].into_iter().chain(&row.gsm8k).map(|report| (&row.checkpoint, report)))
     }
 
     /// Writes `task_metrics.json`, `baseline_comparison.md` and, if there are stages, `stage_gains.md`.
@@ -60,21 +66,32 @@ impl Scores {
     }
 
     fn rates(&self, row: &Row) -> impl Iterator<Item = String> {
-        self.columns().iter().map(|&(_, metric)| row.estimate(metric).map_or("N/A".to_owned(), |rate| format!("{:.1}%", 100.0 * rate.value)))
+        self.columns().iter().map(|&(_, metric)| {
+            row.estimate(metric).map_or("N/A".to_owned(), |rate| format!("{:.1}%", 100.0 * rate.value))
+        })
     }
 
     fn comparison(&self) -> String {
-        let headings = ["Model"].into_iter().chain(self.columns().iter().map(|column| column.0)).chain(["Notes"]).collect_vec();
-        let cells = |row: &Row| [cell(&row.checkpoint.name)].into_iter().chain(self.rates(row)).chain([row.note()]).collect();
+        let headings =
+            ["Model"].into_iter().chain(self.columns().iter().map(|column| column.0)).chain(["Notes"]).collect_vec();
+        let cells =
+            |row: &Row| [cell(&row.checkpoint.name)].into_iter().chain(self.rates(row)).chain([row.note()]).collect();
         table("Model Comparison", &headings, self.rows.iter().map(cells))
     }
 
     fn stage_gains(&self) -> Option<String> {
         let stages = self.rows.iter().filter(|row| row.checkpoint.stage.is_some()).collect_vec();
-        let headings = ["Stage"].into_iter().chain(self.columns().iter().map(|column| column.0)).chain(["Δ SST-2", "Δ GSM8K"]).collect_vec();
+        let headings = ["Stage"]
+            .into_iter()
+            .chain(self.columns().iter().map(|column| column.0))
+            .chain(["Δ SST-2", "Δ GSM8K"])
+            .collect_vec();
         let cells = |(previous, row): (&&Row, &&Row)| {
-            let gain = |metric| row.estimate(metric).zip(previous.estimate(metric)).map(|(now, before)| now.value - before.value);
-            let gains = [Metric::Accuracy, Metric::ExactMatch].map(|metric| gain(metric).map_or("N/A".to_owned(), |gain| format!("{:+.1}%", 100.0 * gain)));
+            let gain = |metric| {
+                row.estimate(metric).zip(previous.estimate(metric)).map(|(now, before)| now.value - before.value)
+            };
+            let gains = [Metric::Accuracy, Metric::ExactMatch]
+                .map(|metric| gain(metric).map_or("N/A".to_owned(), |gain| format!("{:+.1}%", 100.0 * gain)));
             [row.note().to_uppercase()].into_iter().chain(self.rates(row)).chain(gains).collect()
         };
         Some(table("Stage-wise Gains", &headings, [stages.first()?].into_iter().chain(&stages).zip(&stages).map(cells)))
@@ -83,12 +100,23 @@ impl Scores {
 
 impl fmt::Display for Scores {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let header = ["model", "notes"].into_iter().chain(self.columns().iter().map(|column| column.0)).map(String::from).collect();
+        let header = ["model", "notes"]
+            .into_iter()
+            .chain(self.columns().iter().map(|column| column.0))
+            .map(String::from)
+            .collect();
         let cells = |row: &Row| {
-            let rates = self.columns().iter().map(|&(_, metric)| row.estimate(metric).map_or("N/A".to_owned(), |rate| with_interval(metric, rate)));
+            let rates = self
+                .columns()
+                .iter()
+                .map(|&(_, metric)| row.estimate(metric).map_or("N/A".to_owned(), |rate| with_interval(metric, rate)));
             [row.checkpoint.name.clone(), row.note()].into_iter().chain(rates).collect()
         };
-        write!(formatter, "{}\n\nIn brackets are 95% intervals.", aligned(&[header].into_iter().chain(self.rows.iter().map(cells)).collect_vec()))
+        write!(
+            formatter,
+            "{}\n\nIn brackets are 95% intervals.",
+            aligned(&[header].into_iter().chain(self.rows.iter().map(cells)).collect_vec())
+        )
     }
 }
 
@@ -98,7 +126,11 @@ impl Row {
     }
 
     fn note(&self) -> String {
-        self.checkpoint.stage.map_or(if self.checkpoint.is_hf_baseline() { "HF Baseline" } else { "" }.to_owned(), |stage| stage.to_string())
+        self.checkpoint
+            .stage
+            .map_or(if self.checkpoint.is_hf_baseline() { "HF Baseline" } else { "" }.to_owned(), |stage| {
+                stage.to_string()
+            })
     }
 
     fn to_json(&self) -> Value {
@@ -113,11 +145,21 @@ impl Row {
             "gsm8k_em_with_verifier": rate(Metric::ExactMatchWithVerifier),
             "stage": self.checkpoint.stage.map(|stage| stage.to_string()),
         });
-        entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.clone(), value.clone())).collect()
+        entry
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 }
 
 fn table(title: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rule = headings.iter().map(|heading| "-".repeat(heading.chars().count() + 2)).join("|");
-    format!("# {title}\n\n| {} |\n|{rule}|\n{}", headings.join(" | "), rows.map(|cells| format!("| {} |", cells.join(" | "))).join("\n"))
+    format!(
+        "# {title}\n\n| {} |\n|{rule}|\n{}",
+        headings.join(" | "),
+        rows.map(|cells| format!("| {} |", cells.join(" | "))).join("\n")
+    )
 }

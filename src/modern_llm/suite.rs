@@ -25,13 +25,21 @@ impl Suite {
 
     /// Runs one model at a time. The [baselines](Checkpoint::baselines) keep their own tokenizer.
     pub fn run(&self, checkpoints: &[Checkpoint], options: &ModelOptions) -> Result<Scores> {
-        let open = |checkpoint: &Checkpoint| if checkpoint.is_stock() { options.for_another_model() } else { options.clone() }.reference(&checkpoint.path);
+        let open = |checkpoint: &Checkpoint| {
+            if checkpoint.is_stock() { options.for_another_model() } else { options.clone() }
+                .reference(&checkpoint.path)
+        };
         // A bad last checkpoint should not wait for hours to be found.
         let models = checkpoints.iter().map(open).collect::<Result<Vec<_>>>()?;
         let row = |(checkpoint, model): (&Checkpoint, _)| {
             let timestamp = Local::now().format("%Y-%m-%dT%H:%M:%S%.6f").to_string();
             let sst2 = self.sst2.run(&model)?;
-            let gsm8k = self.gsm8k.as_ref().filter(|_| !checkpoint.is_hf_baseline()).map(|task| task.run(&model)).transpose()?;
+            let gsm8k = self
+                .gsm8k
+                .as_ref()
+                .filter(|_| !checkpoint.is_hf_baseline())
+                .map(|task| task.run(&model))
+                .transpose()?;
             Ok(Row { checkpoint: checkpoint.clone(), timestamp, sst2, gsm8k })
         };
         Ok(Scores { rows: checkpoints.iter().zip(models).map(row).collect::<Result<_>>()? })

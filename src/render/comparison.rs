@@ -19,11 +19,18 @@ impl fmt::Display for Comparison {
 
 /// Each metric that the two records can be compared on.
 pub fn changes(old: &Record, new: &Record) -> Vec<Comparison> {
-    new.measured().into_iter().filter_map(|metric| compare(old, new, metric, None, Confidence::default()).ok()).collect()
+    new.measured()
+        .into_iter()
+        .filter_map(|metric| compare(old, new, metric, None, Confidence::default()).ok())
+        .collect()
 }
 
 pub fn headline(comparison: &Comparison, name: &str) -> String {
-    let verdict = if comparison.verdict == Verdict::Inconclusive { "is inconclusive".to_owned() } else { comparison.verdict.to_string() };
+    let verdict = if comparison.verdict == Verdict::Inconclusive {
+        "is inconclusive".to_owned()
+    } else {
+        comparison.verdict.to_string()
+    };
     format!("{name} {verdict}: {}, p = {}", movement(comparison), numbers::p_value(comparison.p_value))
 }
 
@@ -34,11 +41,14 @@ pub fn summary_line(comparison: &Comparison) -> String {
 
 pub fn caveats(comparison: &Comparison) -> Vec<String> {
     let doubt = (comparison.verdict == Verdict::Inconclusive).then(|| {
-        let drop = comparison.possible_drop.map_or("of any size".to_owned(), |drop| format!("of {}", numbers::amount(comparison.metric, drop)));
+        let drop = comparison
+            .possible_drop
+            .map_or("of any size".to_owned(), |drop| format!("of {}", numbers::amount(comparison.metric, drop)));
         let needed = comparison.cases_needed.map_or("more cases".to_owned(), |cases| format!("about {cases} cases"));
         format!("a worsening {drop} is still possible; {needed} would settle it")
     });
-    let ties = (comparison.near_ties > 0).then(|| format!("rounding decides {}, counted for neither side", counted(comparison.near_ties, "flip")));
+    let ties = (comparison.near_ties > 0)
+        .then(|| format!("rounding decides {}, counted for neither side", counted(comparison.near_ties, "flip")));
     [doubt, ties, changed_cases(comparison)].into_iter().flatten().collect()
 }
 
@@ -48,8 +58,15 @@ pub fn losses(comparison: &Comparison) -> Option<String> {
     let line = |Change { item, old, new }: &Change| {
         let detail = match new {
             _ if item.text.is_empty() => String::new(),
-            Measure::Outcome { .. } | Measure::Label { .. } => format!(" {} ({})", excerpt(&item.text), evidence::outcome(item, metric)),
-            _ => format!(" {} ({} to {})", excerpt(&item.text), evidence::state(metric, *old), evidence::state(metric, *new)),
+            Measure::Outcome { .. } | Measure::Label { .. } => {
+                format!(" {} ({})", excerpt(&item.text), evidence::outcome(item, metric))
+            }
+            _ => format!(
+                " {} ({} to {})",
+                excerpt(&item.text),
+                evidence::state(metric, *old),
+                evidence::state(metric, *new)
+            ),
         };
         plain(&item.id) + &detail
     };
@@ -58,19 +75,19 @@ pub fn losses(comparison: &Comparison) -> Option<String> {
         *lines.last_mut()? += &format!(" and {} more", comparison.lost - LOSSES_SHOWN);
     }
     let id = shlex::try_quote(&comparison.losses.first()?.item.id).unwrap_or_default();
-    let again = match &comparison.command {
-        Some(command) => format!("EVALTEST_CASE={id} {command}"),
-        None => format!("run it with EVALTEST_CASE={id}"),
-    };
-    Some(format!("{}\nthe first again: {}", labelled("lost", &lines)?, plain(&again)))
+    let again =
+        format!("EVALTEST_CASE={id} {}", comparison.command.as_deref().unwrap_or("before the command that made it"));
+    Some(format!("{}\nsee the first: {}", labelled("lost", &lines)?, plain(&again)))
 }
 
 fn movement(comparison: &Comparison) -> String {
     let Comparison { metric, old, new, difference, ci95, lost, gained, pairs, .. } = *comparison;
-    let (old, new, change) = (numbers::value(metric, old), numbers::value(metric, new), numbers::change(metric, difference, ci95));
+    let (old, new, change) =
+        (numbers::value(metric, old), numbers::value(metric, new), numbers::change(metric, difference, ci95));
     format!("{old} to {new}, {change}, {lost} lost and {gained} gained of {pairs}")
 }
 
 fn changed_cases(&Comparison { added, removed, .. }: &Comparison) -> Option<String> {
-    (added + removed > 0).then(|| format!("{} added and {removed} removed, which are not compared", counted(added, "case")))
+    (added + removed > 0)
+        .then(|| format!("{} added and {removed} removed, which are not compared", counted(added, "case")))
 }

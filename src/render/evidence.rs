@@ -13,10 +13,16 @@ const MISSES_SHOWN: usize = 3;
 pub fn warnings(record: &Record) -> Vec<String> {
     let mut notes = collapses(&record.items).into_iter().map(collapse).collect_vec();
     if record.truncated > 0 {
-        notes.push(format!("{} too long for the model's context, and kept only the end", counted(record.truncated, "prompt") + were(record.truncated)));
+        notes.push(format!(
+            "{} too long for the model's context, and kept only the end",
+            counted(record.truncated, "prompt") + were(record.truncated)
+        ));
     }
     if let Some(cut) = record.summary.get("verifier_truncated").and_then(Value::as_u64).filter(|&cut| cut > 0) {
-        notes.push(format!("{} too long for the verifier, and kept only the end", counted(cut as usize, "candidate") + were(cut as usize)));
+        notes.push(format!(
+            "{} too long for the verifier, and kept only the end",
+            counted(cut as usize, "candidate") + were(cut as usize)
+        ));
     }
     let overlap = record.metrics.get(&Metric::ContaminatedShare).and_then(|share| share.tally);
     if let Some(([cases @ (1..), of], scan)) = overlap.zip(record.summary.get("scan")) {
@@ -29,12 +35,24 @@ pub fn warnings(record: &Record) -> Vec<String> {
 pub fn facts(record: &Record) -> Vec<String> {
     let text = |key: &str| record.protocol.get(key).and_then(Value::as_str);
     let taxonomy = record.summary.get("error_taxonomy").and_then(Value::as_object);
-    let bootstrap = record.summary.get("bootstrap").and_then(|bootstrap| serde_json::from_value(bootstrap["nll_95pct_bootstrap_approx"].clone()).ok());
+    let bootstrap = record
+        .summary
+        .get("bootstrap")
+        .and_then(|bootstrap| serde_json::from_value(bootstrap["nll_95pct_bootstrap_approx"].clone()).ok());
     let facts = [
-        taxonomy.map(|counts| format!("errors: {}", counts.iter().map(|(kind, count)| format!("{count} {kind}")).join(", "))),
+        taxonomy.map(|counts| {
+            format!("errors: {}", counts.iter().map(|(kind, count)| format!("{count} {kind}")).join(", "))
+        }),
         text("windows").map(|kind| format!("the windows are {kind}")),
-        bootstrap.filter(|_| record.items.len() > 1).map(|ends| format!("a bootstrap over them puts the loss at {}", numbers::interval(Metric::MeanNll, ends))),
-        record.summary.get("scan").map(|scan| format!("{} training tokens were scanned, and {} items were too short to match", scan["tokens"], scan["items_too_short"])),
+        bootstrap
+            .filter(|_| record.items.len() > 1)
+            .map(|ends| format!("a bootstrap over them puts the loss at {}", numbers::interval(Metric::MeanNll, ends))),
+        record.summary.get("scan").map(|scan| {
+            format!(
+                "{} training tokens were scanned, and {} items were too short to match",
+                scan["tokens"], scan["items_too_short"]
+            )
+        }),
         text("kl").map(|kind| format!("the divergence is {kind}")),
     ];
     facts.into_iter().flatten().map(|fact| plain(&fact)).collect()
@@ -56,8 +74,13 @@ pub fn misses(record: &Record, metric: Metric, group: Option<&str>) -> Option<St
         None => None,
     };
     let items = record.items.iter().zip(1..).filter(|(item, _)| group.is_none() || item.group.as_deref() == group);
-    let missed = items.filter_map(|(item, number)| Some((badness(item)?, number, item))).sorted_by(|left, right| right.0.total_cmp(&left.0)).collect_vec();
-    let line = |&(_, number, item): &(f64, usize, &Item)| format!("#{number} {} ({})", excerpt(&item.text), outcome(item, metric));
+    let missed = items
+        .filter_map(|(item, number)| Some((badness(item)?, number, item)))
+        .sorted_by(|left, right| right.0.total_cmp(&left.0))
+        .collect_vec();
+    let line = |&(_, number, item): &(f64, usize, &Item)| {
+        format!("#{number} {} ({})", excerpt(&item.text), outcome(item, metric))
+    };
     let mut lines = missed.iter().take(MISSES_SHOWN).map(line).collect_vec();
     let label = match missed.first()?.2.measure(metric) {
         None => "overlap",
@@ -76,12 +99,18 @@ pub fn outcome(item: &Item, metric: Metric) -> String {
     let parts = match item.measure(metric) {
         None => [Some(format!("at token {} of {}", overlap["file_position"], overlap["file"])), None],
         Some(Measure::Outcome { .. } | Measure::Label { .. }) if item.details.contains_key("output") => {
-            let given = text("answer").map_or_else(|| format!("no answer in {}", text("output").unwrap_or_default()), |answer| format!("answered {answer}"));
+            let given = text("answer").map_or_else(
+                || format!("no answer in {}", text("output").unwrap_or_default()),
+                |answer| format!("answered {answer}"),
+            );
             [text("expected").map(|expected| format!("expected {expected}")), Some(given)]
         }
         Some(measure @ (Measure::Outcome { .. } | Measure::Label { .. })) => {
             let sign = if measure.fraction().0 > 0.0 { "+" } else { "-" };
-            [text("expected").map(|expected| format!("expected {expected}")), Some(measure.margin().map_or(state(metric, measure), |margin| format!("margin {sign}{margin:.2}")))]
+            [
+                text("expected").map(|expected| format!("expected {expected}")),
+                Some(measure.margin().map_or(state(metric, measure), |margin| format!("margin {sign}{margin:.2}"))),
+            ]
         }
         Some(measure) => [Some(state(metric, measure)), text("output").map(|output| format!("wrote {output}"))],
     };
@@ -99,16 +128,31 @@ pub fn state(metric: Metric, measure: Measure) -> String {
 
 /// The worst tokens of a fidelity report, and its divergence by position.
 pub fn divergence(record: &Record) -> Option<String> {
-    let (text, number) = (|value: &Value| quoted(value.as_str().unwrap_or_default()), |value: &Value| numbers::significant(value.as_f64().unwrap_or_default(), 5));
+    let (text, number) = (
+        |value: &Value| quoted(value.as_str().unwrap_or_default()),
+        |value: &Value| numbers::significant(value.as_f64().unwrap_or_default(), 5),
+    );
     let token = |token: &Value| {
-        let place = format!("KL {} at position {} of window {}", number(&token["kl"]), token["position"], token["window"]);
-        format!("{place}, after {}: the reference prefers {}, the model {}", text(&token["context"]), text(&token["reference_top"]), text(&token["model_top"]))
+        let place =
+            format!("KL {} at position {} of window {}", number(&token["kl"]), token["position"], token["window"]);
+        format!(
+            "{place}, after {}: the reference prefers {}, the model {}",
+            text(&token["context"]),
+            text(&token["reference_top"]),
+            text(&token["model_top"])
+        )
     };
     let stretches = record.summary.get("kl_by_position")?.as_array()?;
     let most = stretches.iter().filter_map(|stretch| stretch["mean_kl"].as_f64()).fold(f64::MIN_POSITIVE, f64::max);
     let stretch = |stretch: &Value| {
         let bar = "#".repeat((24.0 * stretch["mean_kl"].as_f64().unwrap_or_default() / most).round() as usize);
-        format!("{:>12}  {:>9}  {bar}", format!("{} to {}", stretch["from"], stretch["to"]), number(&stretch["mean_kl"])).trim_end().to_owned()
+        format!(
+            "{:>12}  {:>9}  {bar}",
+            format!("{} to {}", stretch["from"], stretch["to"]),
+            number(&stretch["mean_kl"])
+        )
+        .trim_end()
+        .to_owned()
     };
     let worst = labelled("worst", &record.summary.get("worst_tokens")?.as_array()?.iter().map(token).collect_vec())?;
     Some(format!("{worst}\nmean KL by position:\n{}", stretches.iter().map(stretch).join("\n")))
@@ -116,8 +160,12 @@ pub fn divergence(record: &Record) -> Option<String> {
 
 fn collapse(collapse: Collapse) -> String {
     match collapse {
-        Collapse::OneAnswer { answer, cases, of } => format!("the model answered {} for {cases} of {of} cases", excerpt(&answer)),
-        Collapse::NoBetterThanLabel { label, score } => format!("always answering {} would score {}", excerpt(&label), numbers::value(Metric::Accuracy, score)),
+        Collapse::OneAnswer { answer, cases, of } => {
+            format!("the model answered {} for {cases} of {of} cases", excerpt(&answer))
+        }
+        Collapse::NoBetterThanLabel { label, score } => {
+            format!("always answering {} would score {}", excerpt(&label), numbers::value(Metric::Accuracy, score))
+        }
         Collapse::Many { metric: Metric::EmptyRate, cases, of } => format!("{cases} of {of} outputs are empty"),
         Collapse::Many { metric: Metric::UnparsedRate, cases, of } => format!("{cases} of {of} outputs hold no answer"),
         Collapse::Many { cases, of, .. } => format!("{cases} of {of} outputs were cut off by the limit on new tokens"),

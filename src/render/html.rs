@@ -14,20 +14,30 @@ pub fn page(sections: &[Section]) -> Result<String> {
     let curves = sections.iter().map(curve).collect_vec();
     let context = json!({"sections": sections, "plots": plots(sections), "curves": curves});
     // The name's ending turns escaping on.
-    Environment::new().render_named_str("report.html", include_str!("report.html"), Serde(&context)).context("the HTML report")
+    Environment::new()
+        .render_named_str("report.html", include_str!("report.html"), Serde(&context))
+        .context("the HTML report")
 }
 
 /// One plot for each metric of each task, so that stages stand side by side on one scale.
 fn plots(sections: &[Section]) -> Vec<Value> {
-    let rows = sections.iter().enumerate().flat_map(|(index, section)| section.metrics.iter().filter(|row| row.group.is_none()).map(move |row| (index, row))).collect_vec();
+    let rows = sections
+        .iter()
+        .enumerate()
+        .flat_map(|(index, section)| {
+            section.metrics.iter().filter(|row| row.group.is_none()).map(move |row| (index, row))
+        })
+        .collect_vec();
     let key = |&(index, row): &(usize, &Row)| (&sections[index].task, row.metric);
     let plot = |first: &(usize, &Row)| {
         let rows = rows.iter().filter(|entry| key(entry) == key(first)).collect_vec();
         let ends = |row: &Row| row.estimate.ci95.unwrap_or([row.estimate.value; 2]);
-        let values = rows.iter().flat_map(|(_, row)| ends(row).into_iter().chain(row.against.as_ref().map(|old| old.value)));
+        let values =
+            rows.iter().flat_map(|(_, row)| ends(row).into_iter().chain(row.against.as_ref().map(|old| old.value)));
         let scale = Scale::over(values.chain(if first.1.is_rate() { vec![0.0, 1.0] } else { Vec::new() }));
         let mark = |&&(index, row): &&(usize, &Row)| {
-            let ([low, high], old) = (ends(row).map(|end| scale.percent(end)), row.against.as_ref().map(|old| scale.percent(old.value)));
+            let ([low, high], old) =
+                (ends(row).map(|end| scale.percent(end)), row.against.as_ref().map(|old| scale.percent(old.value)));
             json!({"index": index, "shown": row.shown, "low": low, "width": high - low, "value": scale.percent(row.estimate.value), "old": old})
         };
         let ends = [scale.low, scale.high].map(|end| numbers::value(first.1.metric, end));
@@ -42,7 +52,9 @@ fn curve(section: &Section) -> Option<Value> {
     let scale = losses().nth(1).map(|_| Scale::over(losses()))?;
     let step = 100.0 / section.cases.len() as f64;
     let points = |which: usize| {
-        let point = |(index, case): (usize, &super::review::CaseRow)| Some([(index as f64 + 0.5) * step, 100.0 - scale.percent(case.losses[which]?)]);
+        let point = |(index, case): (usize, &super::review::CaseRow)| {
+            Some([(index as f64 + 0.5) * step, 100.0 - scale.percent(case.losses[which]?)])
+        };
         section.cases.iter().enumerate().filter_map(point).map(|[x, y]| format!("{x:.2},{y:.2}")).join(" ")
     };
     let ends = [scale.low, scale.high].map(|end| numbers::significant(end, 4));

@@ -43,16 +43,22 @@ impl Judgement {
         let record = &*report.record;
         record.ensure_complete()?;
         let tolerance = record.tolerance;
-        crate::error::ensure!((0.0..=10.0).contains(&tolerance), "the tolerance is {tolerance}, and must be from 0 to 10");
+        crate::error::ensure!(
+            (0.0..=10.0).contains(&tolerance),
+            "the tolerance is {tolerance}, and must be from 0 to 10"
+        );
         let rulings: Vec<Ruling> = report.gates.iter().map(|gate| gate.decide(record, baselines)).try_collect()?;
         let warnings = rulings.iter().flat_map(caveats).chain(evidence::warnings(record)).unique().collect_vec();
         let failed = rulings.iter().filter(|ruling| !ruling.passed).collect_vec();
         let failure = failed.first().map(|first| {
             let headlines = failed.iter().map(|ruling| format!("{}\n  --> {}", headline(ruling), ruling.gate.place()));
-            let details = [labelled("note", &warnings), cases(first, record)].into_iter().chain(failed.iter().map(|ruling| advice(ruling)));
+            let details = [labelled("note", &warnings), cases(first, record)]
+                .into_iter()
+                .chain(failed.iter().map(|ruling| advice(ruling)));
             headlines.chain(details.flatten()).join("\n")
         });
-        let line = |ruling: &Ruling| Line { passed: ruling.passed, text: headline(ruling), location: ruling.gate.location };
+        let line =
+            |ruling: &Ruling| Line { passed: ruling.passed, text: headline(ruling), location: ruling.gate.location };
         Ok(Self { lines: rulings.iter().map(line).collect(), warnings, failure })
     }
 }
@@ -65,28 +71,45 @@ fn headline(ruling: &Ruling) -> String {
     let (name, metric) = (name(ruling.gate), ruling.gate.metric);
     match &ruling.finding {
         Finding::Threshold { estimate, bound, threshold, .. } => {
-            let [value, threshold] = numbers::apart(metric, [estimate.value, if (estimate.value - threshold).abs() < 1e-12 { estimate.value } else { *threshold }]);
-            let (joint, bound) = (if ruling.passed { "and" } else { "but" }, if *bound == Bound::AtLeast { "least" } else { "most" });
+            let [value, threshold] = numbers::apart(
+                metric,
+                [estimate.value, if (estimate.value - threshold).abs() < 1e-12 { estimate.value } else { *threshold }],
+            );
+            let (joint, bound) =
+                (if ruling.passed { "and" } else { "but" }, if *bound == Bound::AtLeast { "least" } else { "most" });
             format!("{name} is {value}{}, {joint} must be at {bound} {threshold}", uncertainty(metric, estimate))
         }
         Finding::Paired { comparison: Ok(comparison), .. } => comparison::headline(comparison, &name),
-        Finding::Paired { comparison: Err(cause), .. } => plain(&format!("{name} cannot be compared with its baseline: {cause}")),
+        Finding::Paired { comparison: Err(cause), .. } => {
+            plain(&format!("{name} cannot be compared with its baseline: {cause}"))
+        }
         Finding::NoBaseline => format!("{name} has no baseline yet, so nothing was compared"),
     }
 }
 
 fn uncertainty(metric: Metric, estimate: &Estimate) -> String {
-    let parts = [estimate.tally.map(|[hits, of]| format!("{hits} of {of}")), estimate.ci95.map(|ends| format!("95% interval {}", numbers::interval(metric, ends)))];
-    Some(parts.into_iter().flatten().join("; ")).filter(|text| !text.is_empty()).map(|text| format!(" ({text})")).unwrap_or_default()
+    let parts = [
+        estimate.tally.map(|[hits, of]| format!("{hits} of {of}")),
+        estimate.ci95.map(|ends| format!("95% interval {}", numbers::interval(metric, ends))),
+    ];
+    Some(parts.into_iter().flatten().join("; "))
+        .filter(|text| !text.is_empty())
+        .map(|text| format!(" ({text})"))
+        .unwrap_or_default()
 }
 
 fn caveats(ruling: &Ruling) -> Vec<String> {
     let name = name(ruling.gate);
     match &ruling.finding {
-        Finding::Threshold { fragile: true, .. } => vec![format!("near-ties decide the threshold on {name} at {}, so another machine may rule otherwise", ruling.gate.place())],
+        Finding::Threshold { fragile: true, .. } => vec![format!(
+            "near-ties decide the threshold on {name} at {}, so another machine may rule otherwise",
+            ruling.gate.place()
+        )],
         Finding::Threshold { .. } => Vec::new(),
         Finding::NoBaseline => vec![headline(ruling)],
-        Finding::Paired { waiver: Some(reason), .. } => vec![format!("{}; waived: {}", headline(ruling), plain(reason))],
+        Finding::Paired { waiver: Some(reason), .. } => {
+            vec![format!("{}; waived: {}", headline(ruling), plain(reason))]
+        }
         Finding::Paired { comparison: Err(_), .. } => Vec::new(),
         Finding::Paired { comparison: Ok(comparison), .. } => {
             let is_unsettled = ruling.passed && comparison.verdict == crate::Verdict::Inconclusive;
@@ -98,7 +121,8 @@ fn caveats(ruling: &Ruling) -> Vec<String> {
 fn cases(ruling: &Ruling, record: &Record) -> Option<String> {
     match &ruling.finding {
         Finding::Paired { comparison, .. } => comparison::losses(comparison.as_ref().ok()?),
-        _ => evidence::divergence(record).or_else(|| evidence::misses(record, ruling.gate.metric, ruling.gate.group.as_deref())),
+        _ => evidence::divergence(record)
+            .or_else(|| evidence::misses(record, ruling.gate.metric, ruling.gate.group.as_deref())),
     }
 }
 
@@ -106,7 +130,8 @@ fn advice(ruling: &Ruling) -> Option<String> {
     let Finding::Paired { value, baseline: Some(baseline), .. } = &ruling.finding else { return None };
     let metric = ruling.gate.metric;
     // A little past the value, so that the waiver also holds where rounding differs.
-    let step = if metric.unit() == Unit::Rate { 1e-3 } else { 10_f64.powf(value.abs().max(1e-6).log10().floor() - 3.0) };
+    let step =
+        if metric.unit() == Unit::Rate { 1e-3 } else { 10_f64.powf(value.abs().max(1e-6).log10().floor() - 3.0) };
     let worst = if metric.is_loss() { (value / step + 0.5).ceil() } else { (value / step - 0.5).floor() } * step;
     let decimals = (-step.log10()).round().max(1.0) as usize;
     Some(format!("help: if this is intended, add .waive({baseline:?}, {worst:.decimals$}, \"the reason\") to the gate"))

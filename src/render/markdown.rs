@@ -9,15 +9,22 @@ use super::text::{plain, plain_lines};
 const DETAILS_LIMIT: usize = 50_000;
 
 pub fn summary(sections: &[Section]) -> String {
-    let counts = [Status::Failed, Status::Broken, Status::Undecided, Status::Passed, Status::Measured].into_iter().filter_map(|status| {
-        let count = sections.iter().filter(|section| section.status == status).count();
-        (count > 0).then(|| format!("{count} {}", word(status)))
-    });
+    let counts = [Status::Failed, Status::Broken, Status::Undecided, Status::Passed, Status::Measured]
+        .into_iter()
+        .filter_map(|status| {
+            let count = sections.iter().filter(|section| section.status == status).count();
+            (count > 0).then(|| format!("{count} {}", word(status)))
+        });
     let mut page = format!("## Evals: {}\n\n", counts.format(", "));
     page += "| Eval | Status | Metric | Now (95% interval) | Baseline | Change | Lost | Gained | Verdict |\n|---|---|---|--:|--:|--:|--:|--:|---|\n";
     for section in sections {
-        let status = if matches!(section.status, Status::Failed | Status::Broken) { format!("**{}**", word(section.status)) } else { word(section.status).to_owned() };
-        let rows = section.metrics.iter().filter(|row| row.group.is_none()).map(cells).pad_using(1, |_| Default::default());
+        let status = if matches!(section.status, Status::Failed | Status::Broken) {
+            format!("**{}**", word(section.status))
+        } else {
+            word(section.status).to_owned()
+        };
+        let rows =
+            section.metrics.iter().filter(|row| row.group.is_none()).map(cells).pad_using(1, |_| Default::default());
         for (index, cells) in rows.enumerate() {
             let [name, status] = if index == 0 { [cell(&section.name), status.clone()] } else { Default::default() };
             page += &format!("| {name} | {status} | {} |\n", cells.join(" | "));
@@ -35,7 +42,8 @@ pub fn summary(sections: &[Section]) -> String {
 /// Text that stays text in a table. A code span also keeps GitHub from making links and mentions.
 pub fn cell(text: &str) -> String {
     let is_inert = |letter: char| letter.is_alphanumeric() || " -_./+,=".contains(letter);
-    let has_emphasis = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|word| word.starts_with('_'));
+    let has_emphasis =
+        text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|word| word.starts_with('_'));
     if text.chars().all(is_inert) && !has_emphasis && !text.contains("www.") {
         return text.to_owned();
     }
@@ -62,7 +70,9 @@ fn word(status: Status) -> &'static str {
 }
 
 fn cells(row: &Row) -> [String; 7] {
-    let against = row.against.clone().map(|old| [old.shown, old.change.replace("95% interval ", ""), old.lost.to_string(), old.gained.to_string(), old.verdict]);
+    let against = row.against.clone().map(|old| {
+        [old.shown, old.change.replace("95% interval ", ""), old.lost.to_string(), old.gained.to_string(), old.verdict]
+    });
     let [old, change, lost, gained, verdict] = against.unwrap_or_default();
     [row.metric.to_string(), row.shown.clone(), old, change, lost, gained, verdict]
 }
@@ -87,6 +97,9 @@ mod tests {
         assert_eq!(cell("tiny-sft_final"), "tiny-sft_final");
         assert_eq!(cell("a|b <img> @team\n"), "`a\\|b <img> @team\\n`");
         assert_eq!(cell("`x` _y_"), "`` `x` _y_ ``");
-        assert_eq!(annotation(Some(("a,b.rs", 7)), "x::y", "5%\n::warning::z"), "::error file=a%2Cb.rs,line=7,title=x%3A%3Ay::5%25%0A\\::warning::z");
+        assert_eq!(
+            annotation(Some(("a,b.rs", 7)), "x::y", "5%\n::warning::z"),
+            "::error file=a%2Cb.rs,line=7,title=x%3A%3Ay::5%25%0A\\::warning::z"
+        );
     }
 }

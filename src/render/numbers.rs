@@ -36,7 +36,9 @@ pub fn change(metric: Metric, difference: f64, ci95: Option<[f64; 2]>) -> String
 pub fn significant(value: f64, digits: usize) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
-        size @ 1e-4..1e7 => format!("{value:.*}", (digits as i32 - 1 - size.log10().floor() as i32).clamp(0, digits as i32) as usize),
+        size @ 1e-4..1e7 => {
+            format!("{value:.*}", (digits as i32 - 1 - size.log10().floor() as i32).clamp(0, digits as i32) as usize)
+        }
         _ => format!("{value:.*e}", digits.saturating_sub(3).max(1)),
     }
 }

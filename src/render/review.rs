@@ -107,8 +107,11 @@ impl Review {
 impl Section {
     pub fn new(name: &str, record: &Record, old: Option<&Record>) -> Self {
         let changes = old.map(|old| comparison::changes(old, record)).unwrap_or_default();
-        let sets = [(None, &record.metrics)].into_iter().chain(record.groups.iter().map(|(group, metrics)| (Some(group), metrics)));
-        let estimates = sets.flat_map(|(group, metrics)| metrics.iter().map(move |(&metric, &estimate)| (group, metric, estimate)));
+        let sets = [(None, &record.metrics)]
+            .into_iter()
+            .chain(record.groups.iter().map(|(group, metrics)| (Some(group), metrics)));
+        let estimates =
+            sets.flat_map(|(group, metrics)| metrics.iter().map(move |(&metric, &estimate)| (group, metric, estimate)));
         let row = |(group, metric, estimate): (Option<&String>, Metric, Estimate)| {
             let against = changes.iter().find(|change| change.metric == metric && group.is_none()).map(against);
             Row { metric, group: group.cloned(), estimate, shown: numbers::with_interval(metric, estimate), against }
@@ -135,23 +138,57 @@ impl Row {
 
 fn against(change: &Comparison) -> Against {
     let Comparison { metric, old, difference, ci95, lost, gained, verdict, .. } = *change;
-    Against { value: old, shown: numbers::value(metric, old), change: numbers::change(metric, difference, ci95), lost, gained, verdict: verdict.to_string() }
+    Against {
+        value: old,
+        shown: numbers::value(metric, old),
+        change: numbers::change(metric, difference, ci95),
+        lost,
+        gained,
+        verdict: verdict.to_string(),
+    }
 }
 
 fn cases(record: &Record, old: Option<&Record>) -> Vec<CaseRow> {
     let Some(&metric) = record.measured().first() else { return Vec::new() };
-    let earlier: HashMap<&str, &Item> = old.iter().flat_map(|old| &old.items).map(|item| (item.id.as_str(), item)).collect();
+    let earlier: HashMap<&str, &Item> =
+        old.iter().flat_map(|old| &old.items).map(|item| (item.id.as_str(), item)).collect();
     let row = |item: &Item| {
         let [before, now] = [earlier.get(item.id.as_str()).and_then(|old| old.measure(metric)), item.measure(metric)];
         let change = match before.zip(now) {
-            None => if old.is_some() { "added" } else { "" },
+            None => {
+                if old.is_some() {
+                    "added"
+                } else {
+                    ""
+                }
+            }
             Some((before, now)) if now.is_rounding_of(before, record.tolerance, item.tokens()) => "",
-            Some((before, now)) => if (now.fraction().0 > before.fraction().0) == metric.is_loss() { "lost" } else { "gained" },
+            Some((before, now)) => {
+                if (now.fraction().0 > before.fraction().0) == metric.is_loss() {
+                    "lost"
+                } else {
+                    "gained"
+                }
+            }
         };
-        let [expected, answer, output] = ["expected", "answer", "output"].map(|key| item.detail(key).as_str().map(str::to_owned));
+        let [expected, answer, output] =
+            ["expected", "answer", "output"].map(|key| item.detail(key).as_str().map(str::to_owned));
         let [old, new] = [before, now].map(|measure| measure.map(|measure| evidence::state(metric, measure)));
-        let losses = [before, now].map(|measure| measure.filter(|_| metric.is_loss()).map(|measure| measure.fraction()).map(|(nats, count)| nats / count));
-        CaseRow { id: item.id.clone(), group: item.group.clone(), text: item.text.clone(), expected, answer, output, old, new: new.unwrap_or_default(), change: change.to_owned(), losses }
+        let losses = [before, now].map(|measure| {
+            measure.filter(|_| metric.is_loss()).map(|measure| measure.fraction()).map(|(nats, count)| nats / count)
+        });
+        CaseRow {
+            id: item.id.clone(),
+            group: item.group.clone(),
+            text: item.text.clone(),
+            expected,
+            answer,
+            output,
+            old,
+            new: new.unwrap_or_default(),
+            change: change.to_owned(),
+            losses,
+        }
     };
     record.items.iter().map(row).collect_vec()
 }

@@ -7,8 +7,12 @@ const EXCERPT: usize = 70;
 
 /// On one line, with nothing that a terminal or a CI runner would act on.
 pub fn plain(text: &str) -> String {
-    let acts = |letter: char| letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escaped: String = text.chars().map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.to_string() }).collect();
+    let acts =
+        |letter: char| letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let escaped: String = text
+        .chars()
+        .map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.to_string() })
+        .collect();
     // GitHub's runner takes the first for a command anywhere in a line, and the second at its start.
     let escaped = escaped.replace("##[", "##\\[");
     if escaped.trim_start().starts_with("::") { escaped.replacen("::", "\\::", 1) } else { escaped }
@@ -23,7 +27,11 @@ pub fn excerpt(text: &str) -> String {
     let letters = text.trim().chars().collect_vec();
     let kept = match letters.len() {
         0..=EXCERPT => String::from_iter(letters),
-        length => format!("{}…{}", String::from_iter(&letters[..EXCERPT / 2]), String::from_iter(&letters[length - EXCERPT / 2..])),
+        length => format!(
+            "{}…{}",
+            String::from_iter(&letters[..EXCERPT / 2]),
+            String::from_iter(&letters[length - EXCERPT / 2..])
+        ),
     };
     quoted(&kept)
 }

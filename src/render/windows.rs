@@ -9,7 +9,17 @@ use crate::error::{Context, ensure};
 use crate::files::{write_atomically, write_json};
 use crate::gates::Report;
 
-const COLUMNS: [&str; 9] = ["window_id", "offset", "scored_tokens", "nll_sum", "mean_nll", "perplexity", "top1_correct", "top1_accuracy", "input_tokens_sha256"];
+const COLUMNS: [&str; 9] = [
+    "window_id",
+    "offset",
+    "scored_tokens",
+    "nll_sum",
+    "mean_nll",
+    "perplexity",
+    "top1_correct",
+    "top1_accuracy",
+    "input_tokens_sha256",
+];
 
 impl Report {
     /// Writes a report on [`Windows`](crate::Windows) as CSV, with one row a window.
@@ -18,10 +28,13 @@ impl Report {
         let mut table = csv::Writer::from_writer(Vec::new());
         table.write_record(COLUMNS).context("the table")?;
         for (number, item) in self.record.items.iter().enumerate() {
-            let [offset, tokens, hits] = ["offset", "scored_tokens", "top1_correct"].map(|key| item.detail(key).as_u64().unwrap_or_default());
+            let [offset, tokens, hits] =
+                ["offset", "scored_tokens", "top1_correct"].map(|key| item.detail(key).as_u64().unwrap_or_default());
             let nats = item.detail("nll_sum").as_f64().unwrap_or_default();
             let (mean, hash) = (nats / tokens as f64, item.detail("input_tokens_sha256").as_str());
-            table.serialize((number, offset, tokens, nats, mean, mean.exp(), hits, hits as f64 / tokens as f64, hash)).context("the table")?;
+            table
+                .serialize((number, offset, tokens, nats, mean, mean.exp(), hits, hits as f64 / tokens as f64, hash))
+                .context("the table")?;
         }
         write_atomically(path.as_ref(), table.into_inner().context("the table")?)
     }
@@ -41,12 +54,19 @@ impl Report {
             "backend_inference": subject.backend,
             "parameters": subject.parameters,
         });
-        write_json(path.as_ref(), &json!({"checkpoint": checkpoint, "device": subject.device, "summary": self.record.summary}))
+        write_json(
+            path.as_ref(),
+            &json!({"checkpoint": checkpoint, "device": subject.device, "summary": self.record.summary}),
+        )
     }
 
     fn ensure_windows(&self) -> Result<()> {
         self.record.ensure_complete()?;
-        ensure!(self.record.summary.contains_key("sequence_length"), "this is a report on {}, and not on windows", self.record.task());
+        ensure!(
+            self.record.summary.contains_key("sequence_length"),
+            "this is a report on {}, and not on windows",
+            self.record.task()
+        );
         Ok(())
     }
 }

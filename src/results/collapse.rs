@@ -11,10 +11,21 @@ const NEARLY_ALL: f64 = 0.9;
 const MANY: f64 = 0.2;
 
 pub enum Collapse {
-    OneAnswer { answer: String, cases: usize, of: usize },
-    NoBetterThanLabel { label: String, score: f64 },
+    OneAnswer {
+        answer: String,
+        cases: usize,
+        of: usize,
+    },
+    NoBetterThanLabel {
+        label: String,
+        score: f64,
+    },
     /// Empty, unparsed or cut-off outputs.
-    Many { metric: Metric, cases: u64, of: u64 },
+    Many {
+        metric: Metric,
+        cases: u64,
+        of: u64,
+    },
 }
 
 pub fn diagnostics(items: &[&Item]) -> Metrics {
@@ -46,15 +57,21 @@ pub fn collapses(items: &[Item]) -> Vec<Collapse> {
     let label = commonest(&items, "expected");
     // Where nearly every label is the same, so should the answers be.
     let answer = commonest(&items, "answer").filter(|&(_, cases)| label.is_none_or(|(_, labelled)| cases > labelled));
-    if let Some((answer, cases)) = answer.filter(|&(_, cases)| of >= ENOUGH_CASES && cases as f64 >= NEARLY_ALL * of as f64) {
+    if let Some((answer, cases)) =
+        answer.filter(|&(_, cases)| of >= ENOUGH_CASES && cases as f64 >= NEARLY_ALL * of as f64)
+    {
         found.push(Collapse::OneAnswer { answer: answer.to_owned(), cases, of });
     }
     let gains = metrics.get(&Metric::GainOverCommonestLabel).is_some_and(|gain| gain.value > 0.0);
-    if let Some((label, cases)) = label.filter(|&(_, cases)| of >= ENOUGH_CASES && (1 < cases && cases < of) && !(gains && found.is_empty())) {
+    if let Some((label, cases)) =
+        label.filter(|&(_, cases)| of >= ENOUGH_CASES && (1 < cases && cases < of) && !(gains && found.is_empty()))
+    {
         found.push(Collapse::NoBetterThanLabel { label: label.to_owned(), score: cases as f64 / of as f64 });
     }
     for metric in [Metric::EmptyRate, Metric::UnparsedRate, Metric::CutOffRate] {
-        if let Some([cases, of]) = metrics.get(&metric).filter(|share| share.value >= MANY).and_then(|share| share.tally) {
+        if let Some([cases, of]) =
+            metrics.get(&metric).filter(|share| share.value >= MANY).and_then(|share| share.tally)
+        {
             found.push(Collapse::Many { metric, cases, of });
         }
     }

@@ -91,11 +91,19 @@ struct Evidence {
     interval: Option<[f64; 2]>,
 }
 
-pub fn compare(old: &Record, new: &Record, metric: Metric, group: Option<&str>, confidence: Confidence) -> Result<Comparison> {
+pub fn compare(
+    old: &Record,
+    new: &Record,
+    metric: Metric,
+    group: Option<&str>,
+    confidence: Confidence,
+) -> Result<Comparison> {
     let (old_items, new_items) = (old.items_in(group), new.items_in(group));
     let (items, before, after) = pair(old, new, metric, &old_items, &new_items)?;
     let tolerance = old.tolerance.max(new.tolerance);
-    let settle = |((item, &old), &new): ((&&Item, &Measure), &Measure)| if new.is_rounding_of(old, tolerance, item.tokens()) { old } else { new };
+    let settle = |((item, &old), &new): ((&&Item, &Measure), &Measure)| {
+        if new.is_rounding_of(old, tolerance, item.tokens()) { old } else { new }
+    };
     let settled = items.iter().zip(&before).zip(&after).map(settle).collect_vec();
 
     let sign = if metric.is_loss() { -1.0 } else { 1.0 };
@@ -103,7 +111,8 @@ pub fn compare(old: &Record, new: &Record, metric: Metric, group: Option<&str>, 
     let changed = (0..items.len()).filter(|&index| !settled[index].is_same(before[index]));
     // A wrong label that becomes another wrong one can lower F1, so it counts as worse.
     let (gains, mut losses): (Vec<usize>, Vec<usize>) = changed.partition(|&index| gain_at(index) > 0.0);
-    let severity = |index: usize| gain_at(index) / before[index].fraction().1 * (1.0 + after[index].margin().unwrap_or(0.0));
+    let severity =
+        |index: usize| gain_at(index) / before[index].fraction().1 * (1.0 + after[index].margin().unwrap_or(0.0));
     losses.sort_by(|&left, &right| severity(left).total_cmp(&severity(right)));
 
     let evidence = weigh(&items, &before, &settled, sign, [gains.len(), losses.len()], confidence.alpha);
@@ -123,7 +132,9 @@ pub fn compare(old: &Record, new: &Record, metric: Metric, group: Option<&str>, 
         old: metric.scale(old_mean),
         new: metric.scale(new_mean),
         difference: moved(evidence.gain.value),
-        ci95: evidence.interval.map(|[low, high]| if sign > 0.0 { [moved(low), moved(high)] } else { [moved(high), moved(low)] }),
+        ci95: evidence
+            .interval
+            .map(|[low, high]| if sign > 0.0 { [moved(low), moved(high)] } else { [moved(high), moved(low)] }),
         p_value: evidence.p_drop,
         command: new.command.clone(),
         pairs: items.len(),
@@ -133,45 +144,84 @@ pub fn compare(old: &Record, new: &Record, metric: Metric, group: Option<&str>, 
         added: new_items.iter().filter(|item| item.measure(metric).is_some()).count() - items.len(),
         removed: old_items.iter().filter(|item| item.measure(metric).is_some()).count() - items.len(),
         possible_drop: evidence.least_gain.map(|least| moved(least.min(0.0)).abs()),
-        cases_needed: (verdict == Verdict::Inconclusive).then(|| cases_needed(&evidence, margin, items.len())).flatten(),
-        losses: losses.into_iter().map(|index| Change { item: items[index].clone(), old: before[index], new: after[index] }).collect(),
+        cases_needed: (verdict == Verdict::Inconclusive)
+            .then(|| cases_needed(&evidence, margin, items.len()))
+            .flatten(),
+        losses: losses
+            .into_iter()
+            .map(|index| Change { item: items[index].clone(), old: before[index], new: after[index] })
+            .collect(),
     })
 }
 
 type Pairs<'a> = (Vec<&'a Item>, Vec<Measure>, Vec<Measure>);
 
-fn pair<'a>(old: &Record, new: &Record, metric: Metric, old_items: &[&Item], new_items: &[&'a Item]) -> Result<Pairs<'a>> {
+fn pair<'a>(
+    old: &Record,
+    new: &Record,
+    metric: Metric,
+    old_items: &[&Item],
+    new_items: &[&'a Item],
+) -> Result<Pairs<'a>> {
     old.ensure_complete().and(new.ensure_complete())?;
     let keys: BTreeSet<&String> = old.protocol.keys().chain(new.protocol.keys()).collect();
-    let shown = |record: &Record, key: &String| record.protocol.get(key).map_or("unset".to_owned(), ToString::to_string);
+    let shown =
+        |record: &Record, key: &String| record.protocol.get(key).map_or("unset".to_owned(), ToString::to_string);
     let changed = keys.into_iter().filter(|&key| old.protocol.get(key) != new.protocol.get(key));
     let changes = changed.map(|key| format!("{key} was {} and is {}", shown(old, key), shown(new, key))).join("; ");
     ensure!(changes.is_empty(), "the protocol changed: {changes}");
 
-    let earlier: HashMap<&str, Measure> = old_items.iter().filter_map(|item| Some((item.id.as_str(), item.measure(metric)?))).collect();
+    let earlier: HashMap<&str, Measure> =
+        old_items.iter().filter_map(|item| Some((item.id.as_str(), item.measure(metric)?))).collect();
     ensure!(!earlier.is_empty(), "the old result has no {metric} for each case");
-    let (items, before, after): Pairs = new_items.iter().filter_map(|item| Some((*item, *earlier.get(item.id.as_str())?, item.measure(metric)?))).multiunzip();
+    let (items, before, after): Pairs = new_items
+        .iter()
+        .filter_map(|item| Some((*item, *earlier.get(item.id.as_str())?, item.measure(metric)?)))
+        .multiunzip();
     ensure!(!items.is_empty(), "they have no case in common: the data, the prompts or the tokenizer changed");
     for ((item, old), new) in items.iter().zip(&before).zip(&after) {
         match (old.fraction().1, new.fraction().1) {
-            _ if std::mem::discriminant(old) != std::mem::discriminant(new) => bail!("they hold {metric} in different forms"),
-            (old, new) if old != new => bail!("{metric} of the case {:?} was over {old} and is over {new}: the tokenizer or the text changed", item.id),
+            _ if std::mem::discriminant(old) != std::mem::discriminant(new) => {
+                bail!("they hold {metric} in different forms")
+            }
+            (old, new) if old != new => bail!(
+                "{metric} of the case {:?} was over {old} and is over {new}: the tokenizer or the text changed",
+                item.id
+            ),
             _ => {}
         }
     }
     Ok((items, before, after))
 }
 
-fn weigh(items: &[&Item], before: &[Measure], after: &[Measure], sign: f64, [gained, lost]: [usize; 2], alpha: f64) -> Evidence {
-    let gains = terms(before).into_iter().zip(terms(after)).map(|(old, new)| (sign * (new.0 - old.0), old.1)).collect_vec();
+fn weigh(
+    items: &[&Item],
+    before: &[Measure],
+    after: &[Measure],
+    sign: f64,
+    [gained, lost]: [usize; 2],
+    alpha: f64,
+) -> Evidence {
+    let gains =
+        terms(before).into_iter().zip(terms(after)).map(|(old, new)| (sign * (new.0 - old.0), old.1)).collect_vec();
     if let Measure::Outcome { .. } = before[0] {
         let bound = |share: f64| tango(gained as f64, lost as f64, items.len() as f64, -normal_quantile(share));
         let (p_drop, p_gain) = (mcnemar(lost as u64, gained as u64), mcnemar(gained as u64, lost as u64));
-        return Evidence { gain: Ratio::new(&gains), p_drop, p_gain, least_gain: Some(bound(alpha)), interval: Some([bound(0.025), bound(0.975)]) };
+        return Evidence {
+            gain: Ratio::new(&gains),
+            p_drop,
+            p_gain,
+            least_gain: Some(bound(alpha)),
+            interval: Some([bound(0.025), bound(0.975)]),
+        };
     }
     let gain = Ratio::new(&clusters(items, gains));
     // Scores often take few values, and then the t-test claims more than a few flips can show.
-    let floor = if let Measure::Loss { .. } | Measure::Hits { .. } = before[0] { 0.0 } else { 0.5_f64.powf((gained + lost) as f64) };
+    let floor = if let Measure::Loss { .. } | Measure::Hits { .. } = before[0] {
+        0.0
+    } else {
+        0.5_f64.powf((gained + lost) as f64)
+    };
     let (p_drop, p_gain) = (gain.p_below_zero().max(floor), gain.negated().p_below_zero().max(floor));
     Evidence { gain, p_drop, p_gain, least_gain: gain.quantile(alpha), interval: gain.interval() }
 }

@@ -29,12 +29,29 @@ pub struct Item {
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Measure {
-    Outcome { correct: bool, margin: Option<f64> },
-    Loss { nats: f64, count: u32 },
+    Outcome {
+        correct: bool,
+        margin: Option<f64>,
+    },
+    Loss {
+        nats: f64,
+        count: u32,
+    },
     /// Rounding decides `near` of them.
-    Hits { hits: u32, of: u32, near: u32 },
-    Score { score: f64, margin: Option<f64> },
-    Label { gold: u32, predicted: u32, margin: Option<f64> },
+    Hits {
+        hits: u32,
+        of: u32,
+        near: u32,
+    },
+    Score {
+        score: f64,
+        margin: Option<f64>,
+    },
+    Label {
+        gold: u32,
+        predicted: u32,
+        margin: Option<f64>,
+    },
 }
 
 impl Item {
@@ -53,7 +70,8 @@ impl Item {
 
     /// The tokens that its losses are summed over.
     pub fn tokens(&self) -> u32 {
-        let count = |metric| if let Some(Measure::Loss { count, .. }) = self.measure(metric) { Some(count) } else { None };
+        let count =
+            |metric| if let Some(Measure::Loss { count, .. }) = self.measure(metric) { Some(count) } else { None };
         count(Metric::MeanNll).or(count(Metric::MeanKl)).unwrap_or(1)
     }
 }

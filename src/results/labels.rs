@@ -31,12 +31,16 @@ pub fn pseudo_values(measures: &[Measure]) -> Vec<f64> {
     let without: BTreeMap<(u32, u32), f64> = table.keys().map(without).collect();
     let mean = table.iter().map(|(cell, &cases)| without[cell] * cases as f64).sum::<f64>() / count;
     let value = macro_f1(&tallies);
-    measures.iter().map(|&measure| cell(measure).map_or(value, |cell| value + (count - 1.0) * (mean - without[&cell]))).collect()
+    measures
+        .iter()
+        .map(|&measure| cell(measure).map_or(value, |cell| value + (count - 1.0) * (mean - without[&cell])))
+        .collect()
 }
 
 /// As in scikit-learn, a label that is neither gold nor predicted anywhere is left out.
 fn macro_f1(tallies: &BTreeMap<u32, (f64, f64)>) -> f64 {
-    let scores = tallies.values().filter(|(_, cases)| *cases > 0.0).map(|(hits, cases)| 2.0 * hits / cases).collect_vec();
+    let scores =
+        tallies.values().filter(|(_, cases)| *cases > 0.0).map(|(hits, cases)| 2.0 * hits / cases).collect_vec();
     scores.iter().sum::<f64>() / scores.len().max(1) as f64
 }
 

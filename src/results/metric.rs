@@ -93,7 +93,9 @@ impl Metric {
     pub(crate) fn scale(self, mean: f64) -> f64 {
         match self {
             // JSON has no infinity.
-            Self::Perplexity | Self::CasePerplexity | Self::WordPerplexity | Self::BytePerplexity => mean.exp().min(f64::MAX),
+            Self::Perplexity | Self::CasePerplexity | Self::WordPerplexity | Self::BytePerplexity => {
+                mean.exp().min(f64::MAX)
+            }
             Self::BitsPerByte => mean / std::f64::consts::LN_2,
             _ => mean,
         }
@@ -112,7 +114,10 @@ impl Metric {
     /// A sign of trouble, which tables and snapshots leave out.
     pub(crate) fn is_diagnostic(self) -> bool {
         use Metric::*;
-        matches!(self, CommonestAnswerShare | GainOverCommonestLabel | EmptyRate | UnparsedRate | CutOffRate | ContaminatedShare)
+        matches!(
+            self,
+            CommonestAnswerShare | GainOverCommonestLabel | EmptyRate | UnparsedRate | CutOffRate | ContaminatedShare
+        )
     }
 }
 

@@ -72,11 +72,18 @@ impl Record {
         let repeated = self.items.iter().map(|item| &item.id).duplicates().next();
         ensure!(repeated.is_none(), "two items have the id {:?}", repeated.map_or("", String::as_str));
         let mut kinds = BTreeMap::new();
-        for (item, (metric, measure)) in self.items.iter().flat_map(|item| item.measures.iter().map(move |entry| (item, entry))) {
+        for (item, (metric, measure)) in
+            self.items.iter().flat_map(|item| item.measures.iter().map(move |entry| (item, entry)))
+        {
             let (sum, count) = measure.fraction();
-            let in_range = sum.abs() < 1e100 && count > 0.0 && (sum <= count || !matches!(measure, Measure::Hits { .. }));
+            let in_range =
+                sum.abs() < 1e100 && count > 0.0 && (sum <= count || !matches!(measure, Measure::Hits { .. }));
             let kind = std::mem::discriminant(measure);
-            ensure!(in_range && *kinds.entry(metric).or_insert(kind) == kind, "the item {:?} has no valid {metric}", item.id);
+            ensure!(
+                in_range && *kinds.entry(metric).or_insert(kind) == kind,
+                "the item {:?} has no valid {metric}",
+                item.id
+            );
         }
         Ok(())
     }
@@ -93,9 +100,14 @@ impl Record {
         self.ensure_complete()?;
         let metrics = match group {
             None => &self.metrics,
-            Some(group) => self.groups.get(group).ok_or_else(|| error!("there is no group {group:?}; the groups are {:?}", self.groups.keys().collect_vec()))?,
+            Some(group) => self.groups.get(group).ok_or_else(|| {
+                error!("there is no group {group:?}; the groups are {:?}", self.groups.keys().collect_vec())
+            })?,
         };
-        metrics.get(&metric).copied().ok_or_else(|| error!("{} does not measure {metric}; it has {}", self.task(), metrics.keys().join(", ")))
+        metrics
+            .get(&metric)
+            .copied()
+            .ok_or_else(|| error!("{} does not measure {metric}; it has {}", self.task(), metrics.keys().join(", ")))
     }
 
     pub fn items_in(&self, group: Option<&str>) -> Vec<&Item> {
@@ -109,10 +121,15 @@ impl Record {
 }
 
 fn metrics(items: &[&Item]) -> Metrics {
-    let measured: BTreeSet<Metric> = items.iter().flat_map(|item| item.measures.keys()).flat_map(|metric| metric.family()).collect();
-    let mut metrics: Metrics = measured.into_iter().filter_map(|metric| Some((metric, Estimate::of(metric, items)?))).collect();
+    let measured: BTreeSet<Metric> =
+        items.iter().flat_map(|item| item.measures.keys()).flat_map(|metric| metric.family()).collect();
+    let mut metrics: Metrics =
+        measured.into_iter().filter_map(|metric| Some((metric, Estimate::of(metric, items)?))).collect();
     let is_right = |item: &Item, metric| Some(item.measure(metric)?.fraction().0 == 1.0);
-    let reranked = items.iter().filter_map(|item| is_right(item, Metric::ExactMatch).zip(is_right(item, Metric::ExactMatchWithVerifier))).collect_vec();
+    let reranked = items
+        .iter()
+        .filter_map(|item| is_right(item, Metric::ExactMatch).zip(is_right(item, Metric::ExactMatchWithVerifier)))
+        .collect_vec();
     if !reranked.is_empty() {
         metrics.insert(Metric::VerifierImprovement, Estimate::paired(&reranked));
     }

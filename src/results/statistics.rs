@@ -31,7 +31,9 @@ pub fn tango(gained: f64, lost: f64, pairs: f64, z: f64) -> f64 {
         (gained - lost - pairs * difference) / variance.max(f64::MIN_POSITIVE).sqrt()
     };
     // The score falls as the difference rises.
-    let halve = |(low, high): (f64, f64), _| if score(low.midpoint(high)) > z { (low.midpoint(high), high) } else { (low, low.midpoint(high)) };
+    let halve = |(low, high): (f64, f64), _| {
+        if score(low.midpoint(high)) > z { (low.midpoint(high), high) } else { (low, low.midpoint(high)) }
+    };
     (0..60).fold((-1.0, 1.0), halve).0
 }
 
@@ -46,10 +48,15 @@ pub struct Ratio {
 
 impl Ratio {
     pub fn new(clusters: &[(f64, f64)]) -> Self {
-        let (sum, count) = clusters.iter().fold((0.0, 0.0), |totals, cluster| (totals.0 + cluster.0, totals.1 + cluster.1));
+        let (sum, count) =
+            clusters.iter().fold((0.0, 0.0), |totals, cluster| (totals.0 + cluster.0, totals.1 + cluster.1));
         let (value, number) = (sum / count, clusters.len() as f64);
         let squares: f64 = clusters.iter().map(|(sum, count)| (sum - value * count).powi(2)).sum();
-        Self { value, stderr: (number > 1.0).then(|| (squares * number / (number - 1.0)).sqrt() / count), clusters: number }
+        Self {
+            value,
+            stderr: (number > 1.0).then(|| (squares * number / (number - 1.0)).sqrt() / count),
+            clusters: number,
+        }
     }
 
     /// Student's bound, which the true ratio is below with this probability.
@@ -82,7 +89,8 @@ impl Ratio {
 /// The percentile interval of a ratio, from the same draws as Python's `random.Random(seed)` makes.
 pub fn bootstrap(clusters: &[(f64, f64)], iterations: usize, seed: u32) -> [f64; 2] {
     let (mut random, count) = (Mt::new_with_key([seed]), clusters.len() as u32);
-    let mut draws = std::iter::repeat_with(|| random.next_u32() >> count.leading_zeros()).filter(|&index| index < count);
+    let mut draws =
+        std::iter::repeat_with(|| random.next_u32() >> count.leading_zeros()).filter(|&index| index < count);
     let mut resample = || {
         let drawn = draws.by_ref().take(clusters.len()).map(|index| clusters[index as usize]);
         let (sum, count) = drawn.fold((0.0, 0.0), |totals, cluster| (totals.0 + cluster.0, totals.1 + cluster.1));

@@ -6,8 +6,12 @@ use super::statistics::{mcnemar, wilson};
 use super::{Comparison, Confidence, Item, Measure, Metric, Record, Verdict, compare};
 
 pub fn record(metric: Metric, measures: impl IntoIterator<Item = Measure>) -> Record {
-    let item = |(measure, id): (Measure, usize)| Item { id: id.to_string(), ..Item::new(Value::Null, [(metric, measure)]) };
-    Record { tolerance: 2e-3, ..Record::new([("task".to_owned(), json!("toy"))].into(), measures.into_iter().zip(0..).map(item).collect()) }
+    let item =
+        |(measure, id): (Measure, usize)| Item { id: id.to_string(), ..Item::new(Value::Null, [(metric, measure)]) };
+    Record {
+        tolerance: 2e-3,
+        ..Record::new([("task".to_owned(), json!("toy"))].into(), measures.into_iter().zip(0..).map(item).collect())
+    }
 }
 
 pub fn compared(old: &Record, new: &Record) -> Comparison {
@@ -16,12 +20,18 @@ pub fn compared(old: &Record, new: &Record) -> Comparison {
 
 /// Each is a signed margin: above zero is right.
 fn outcomes(margins: impl IntoIterator<Item = f64>) -> Record {
-    record(Metric::Accuracy, margins.into_iter().map(|margin| Measure::Outcome { correct: margin > 0.0, margin: Some(margin.abs()) }))
+    record(
+        Metric::Accuracy,
+        margins.into_iter().map(|margin| Measure::Outcome { correct: margin > 0.0, margin: Some(margin.abs()) }),
+    )
 }
 
 fn flipped(pairs: usize, lost: usize, gained: usize) -> Comparison {
     let sign = |right: bool| if right { 1.0 } else { -1.0 };
-    compared(&outcomes((0..pairs).map(|index| sign(index >= gained))), &outcomes((0..pairs).map(|index| sign(index < pairs - lost))))
+    compared(
+        &outcomes((0..pairs).map(|index| sign(index >= gained))),
+        &outcomes((0..pairs).map(|index| sign(index < pairs - lost))),
+    )
 }
 
 fn from_scipy<T: for<'a> Deserialize<'a>>(key: &str) -> T {
@@ -31,7 +41,10 @@ fn from_scipy<T: for<'a> Deserialize<'a>>(key: &str) -> T {
 
 #[track_caller]
 fn assert_close(found: f64, expected: f64) {
-    assert!((found - expected).abs() <= 1e-8 * expected.abs() + f64::from(expected == 0.0) * 1e-15, "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= 1e-8 * expected.abs() + f64::from(expected == 0.0) * 1e-15,
+        "{found} is not {expected}"
+    );
 }
 
 #[test]
@@ -43,7 +56,9 @@ fn tests_and_intervals_equal_those_of_scipy() {
         wilson(hits, trials).into_iter().zip(ends).for_each(|(found, expected)| assert_close(found, expected));
     }
     for case in from_scipy::<Vec<Value>>("losses") {
-        let losses = |key: &str| Vec::<f64>::deserialize(&case[key]).unwrap().into_iter().map(|nats| Measure::Loss { nats, count: 1 });
+        let losses = |key: &str| {
+            Vec::<f64>::deserialize(&case[key]).unwrap().into_iter().map(|nats| Measure::Loss { nats, count: 1 })
+        };
         let comparison = compared(&record(Metric::MeanNll, losses("old")), &record(Metric::MeanNll, losses("new")));
         assert_close(comparison.p_value, case["p"].as_f64().unwrap());
         (0..2).for_each(|end| assert_close(comparison.ci95.unwrap()[end], case["ci95"][end].as_f64().unwrap()));
@@ -54,13 +69,15 @@ fn tests_and_intervals_equal_those_of_scipy() {
 fn macro_f1_equals_that_of_scikit_learn() {
     let case: Value = from_scipy("f1");
     let [gold, predicted] = ["gold", "predicted"].map(|key| Vec::<u32>::deserialize(&case[key]).unwrap());
-    let labels = gold.into_iter().zip(predicted).map(|(gold, predicted)| Measure::Label { gold, predicted, margin: None });
+    let labels =
+        gold.into_iter().zip(predicted).map(|(gold, predicted)| Measure::Label { gold, predicted, margin: None });
     assert_close(record(Metric::MacroF1, labels).metrics[&Metric::MacroF1].value, case["macro"].as_f64().unwrap());
 }
 
 #[test]
 fn perplexity_weighs_tokens_and_not_texts() {
-    let losses = record(Metric::MeanNll, [Measure::Loss { nats: 4.0, count: 4 }, Measure::Loss { nats: 2.0, count: 1 }]);
+    let losses =
+        record(Metric::MeanNll, [Measure::Loss { nats: 4.0, count: 4 }, Measure::Loss { nats: 2.0, count: 1 }]);
     assert_close(losses.metrics[&Metric::Perplexity].value, 1.2_f64.exp());
 }
 
@@ -68,7 +85,8 @@ fn perplexity_weighs_tokens_and_not_texts() {
 fn each_verdict_has_its_evidence() {
     assert_close(flipped(200, 3, 2).p_value, 0.5);
     assert_close(flipped(200, 10, 0).p_value, 1.0 / 1024.0);
-    let verdicts = [(200, 0, 10), (200, 0, 0), (20_000, 30, 5), (200, 10, 0), (200, 3, 2)].map(|(pairs, lost, gained)| flipped(pairs, lost, gained).verdict);
+    let verdicts = [(200, 0, 10), (200, 0, 0), (20_000, 30, 5), (200, 10, 0), (200, 3, 2)]
+        .map(|(pairs, lost, gained)| flipped(pairs, lost, gained).verdict);
     assert_eq!(verdicts, [Verdict::Improved, Verdict::Held, Verdict::Held, Verdict::Regressed, Verdict::Inconclusive]);
 }
 
@@ -81,8 +99,15 @@ fn a_flip_is_forgiven_only_if_both_runs_were_near_a_tie() {
 #[test]
 fn cases_of_one_document_count_once() {
     let losses = |shift: f64, shared: bool| {
-        let mut losses = record(Metric::MeanNll, (0..40).map(|index| Measure::Loss { nats: 3.0 + shift * f64::from(index / 20), count: 1 }));
-        losses.items.iter_mut().zip(0..).for_each(|(item, index)| item.document = shared.then(|| (index / 20).to_string()));
+        let mut losses = record(
+            Metric::MeanNll,
+            (0..40).map(|index| Measure::Loss { nats: 3.0 + shift * f64::from(index / 20), count: 1 }),
+        );
+        losses
+            .items
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(item, index)| item.document = shared.then(|| (index / 20).to_string()));
         losses
     };
     assert_eq!(compared(&losses(0.0, false), &losses(1.0, false)).verdict, Verdict::Regressed);

@@ -81,7 +81,13 @@ pub trait Kind: Clone {
     fn evaluate(cases: &[Framed<Self>], settings: &Self::Settings, asker: &mut Asker) -> Result<Option<Vec<Item>>>;
 
     /// Adds what needs all the cases at once.
-    fn conclude(_cases: &[&Self], _items: &mut [Item], _settings: &Self::Settings, _summary: &mut serde_json::Map<String, serde_json::Value>) {}
+    fn conclude(
+        _cases: &[&Self],
+        _items: &mut [Item],
+        _settings: &Self::Settings,
+        _summary: &mut serde_json::Map<String, serde_json::Value>,
+    ) {
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -112,16 +118,29 @@ impl Example {
 impl<C> Framed<'_, C> {
     pub fn prompt(&self, question: &str) -> Prompt {
         if self.chat {
-            let turns = self.shots.iter().flat_map(|shot| [("user", shot.question.as_str()), ("assistant", shot.answer.as_str())]);
-            let turns = self.instruction.map(|text| ("system", text)).into_iter().chain(turns).chain([("user", question)]);
+            let turns = self
+                .shots
+                .iter()
+                .flat_map(|shot| [("user", shot.question.as_str()), ("assistant", shot.answer.as_str())]);
+            let turns =
+                self.instruction.map(|text| ("system", text)).into_iter().chain(turns).chain([("user", question)]);
             return Prompt::Chat(turns.map(|(role, content)| Message { role, content: content.to_owned() }).collect());
         }
-        let opening = self.instruction.map(|text| text.to_owned() + if text.ends_with(char::is_whitespace) { "" } else { "\n\n" });
-        Prompt::Text(opening.into_iter().chain(self.shots.iter().map(|shot| shot.text() + "\n\n")).collect::<String>() + question)
+        let opening = self
+            .instruction
+            .map(|text| text.to_owned() + if text.ends_with(char::is_whitespace) { "" } else { "\n\n" });
+        Prompt::Text(
+            opening.into_iter().chain(self.shots.iter().map(|shot| shot.text() + "\n\n")).collect::<String>()
+                + question,
+        )
     }
 }
 
 /// A space, unless there is white space at the join already, or nothing before it.
 pub fn space_between(before: &str, after: &str) -> &'static str {
-    if before.is_empty() || before.ends_with(char::is_whitespace) || after.starts_with(char::is_whitespace) { "" } else { " " }
+    if before.is_empty() || before.ends_with(char::is_whitespace) || after.starts_with(char::is_whitespace) {
+        ""
+    } else {
+        " "
+    }
 }

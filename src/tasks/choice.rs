@@ -77,28 +77,46 @@ impl Choice {
             Label::Index(index) => *index,
             Label::Text(text) => {
                 let exact = choices.iter().position(|choice| choice.trim() == text.trim());
-                let similar = || choices.iter().positions(|choice| choice.trim().to_lowercase() == text.trim().to_lowercase()).exactly_one().ok();
+                let similar = || {
+                    choices
+                        .iter()
+                        .positions(|choice| choice.trim().to_lowercase() == text.trim().to_lowercase())
+                        .exactly_one()
+                        .ok()
+                };
                 // Among numbers, a number that is not one of them is a mistake, and not an index.
                 let may_be_index = choices.iter().all(|choice| choice.trim().parse::<f64>().is_err());
                 match (exact.or_else(similar), text.trim().trim_end_matches(".0").parse::<i64>()) {
                     (Some(index), _) => index,
-                    (None, Ok(-1)) => bail!("the label is -1, which marks a test split with hidden labels; use the validation split"),
+                    (None, Ok(-1)) => {
+                        bail!("the label is -1, which marks a test split with hidden labels; use the validation split")
+                    }
                     (None, Ok(index @ 0..)) if may_be_index => index as usize,
                     _ => bail!("the answer {text:?} is not one of the choices {choices:?}"),
                 }
             }
         };
-        ensure!(index < choices.len(), "the answer {index} is out of range: there are {} choices, counted from 0", choices.len());
+        ensure!(
+            index < choices.len(),
+            "the answer {index} is out of range: there are {} choices, counted from 0",
+            choices.len()
+        );
         Ok(index)
     }
 
     fn item(&self, scores: &[Scored]) -> Result<Item> {
         let (gold, choices) = (self.gold_index()?, self.choices());
         let logprobs = scores.iter().map(|scored| scored.logprob).collect_vec();
-        let lengths = choices.iter().map(|choice| if self.separator.is_some() { choice } else { choice.trim_start() }.chars().count().max(1) as f64);
+        let lengths = choices.iter().map(|choice| {
+            if self.separator.is_some() { choice } else { choice.trim_start() }.chars().count().max(1) as f64
+        });
         let (predicted, accuracy) = judge(&logprobs, &vec![1.0; choices.len()], gold);
         let details = json!({"logprobs": logprobs, "answer": choices[predicted], "expected": choices[gold], "correct": predicted == gold});
-        let label = Measure::Label { gold: gold as u32, predicted: predicted as u32, margin: judge(&logprobs, &vec![1.0; choices.len()], predicted).1.margin() };
+        let label = Measure::Label {
+            gold: gold as u32,
+            predicted: predicted as u32,
+            margin: judge(&logprobs, &vec![1.0; choices.len()], predicted).1.margin(),
+        };
         let mut item = Item::new(details, [(Metric::Accuracy, accuracy), (Metric::MacroF1, label)]);
         if self.prompts.len() == 1 {
             item.measures.insert(Metric::AccuracyNorm, judge(&logprobs, &lengths.collect_vec(), gold).1);
@@ -110,8 +128,11 @@ impl Choice {
 /// The best choice by log-probability over length, and the outcome, with its margin as a log-probability.
 fn judge(logprobs: &[f64], lengths: &[f64], gold: usize) -> (usize, Measure) {
     let score = |index: usize| logprobs[index] / lengths[index];
-    let best_of = |indexes: &mut dyn Iterator<Item = usize>| indexes.reduce(|best, next| if score(next) > score(best) { next } else { best }).unwrap_or(0);
-    let (best, rival) = (best_of(&mut (0..logprobs.len())), best_of(&mut (0..logprobs.len()).filter(|&index| index != gold)));
+    let best_of = |indexes: &mut dyn Iterator<Item = usize>| {
+        indexes.reduce(|best, next| if score(next) > score(best) { next } else { best }).unwrap_or(0)
+    };
+    let (best, rival) =
+        (best_of(&mut (0..logprobs.len())), best_of(&mut (0..logprobs.len()).filter(|&index| index != gold)));
     let margin = (score(gold) - score(rival)).abs() * lengths[gold].min(lengths[rival]);
     (best, Measure::Outcome { correct: best == gold, margin: Some(margin) })
 }
@@ -139,7 +160,8 @@ impl Kind for Choice {
 
     fn example(&self) -> Result<Example> {
         let gold = self.gold_index()?;
-        let [question, answer] = [&self.prompts, &self.continuations].map(|texts| texts.get(gold).unwrap_or(&texts[0]).clone());
+        let [question, answer] =
+            [&self.prompts, &self.continuations].map(|texts| texts.get(gold).unwrap_or(&texts[0]).clone());
         Ok(Example { separator: self.separator_between(&question, &answer).to_owned(), question, answer })
     }
 
@@ -151,14 +173,23 @@ impl Kind for Choice {
         let (mut requests, mut owners) = (Vec::new(), Vec::new());
         for framed in cases {
             for prompt in &framed.case.prompts {
-                let separated = |text: &String| if framed.chat { "" } else { framed.case.separator_between(prompt, text) }.to_owned() + text;
-                requests.push(Score::Continuations(framed.prompt(prompt), framed.case.continuations.iter().map(separated).collect()));
+                let separated = |text: &String| {
+                    if framed.chat { "" } else { framed.case.separator_between(prompt, text) }.to_owned() + text
+                };
+                requests.push(Score::Continuations(
+                    framed.prompt(prompt),
+                    framed.case.continuations.iter().map(separated).collect(),
+                ));
                 owners.push(&framed.name);
             }
         }
         let Some(answers) = asker.score(&requests, &|request| owners[request].clone())? else { return Ok(None) };
         let mut scores = answers.into_iter().flatten();
-        cases.iter().map(|framed| framed.case.item(&scores.by_ref().take(framed.case.choices().len()).collect_vec())).try_collect().map(Some)
+        cases
+            .iter()
+            .map(|framed| framed.case.item(&scores.by_ref().take(framed.case.choices().len()).collect_vec()))
+            .try_collect()
+            .map(Some)
     }
 
     fn conclude(cases: &[&Self], items: &mut [Item], (): &(), summary: &mut Map<String, Value>) {

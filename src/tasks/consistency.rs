@@ -49,13 +49,29 @@ impl Consistency {
 
         for kept in [1, length / 2, length - 1].into_iter().dedup() {
             let property = "later tokens do not change earlier logits";
-            let changed = tokens.iter().enumerate().map(|(position, token)| (token + u32::from(position >= kept)) % vocabulary).collect_vec();
-            self.compare(property, &format!("changing the tokens from position {kept} on"), &full[..kept], &alone(&changed)?)?;
-            self.compare(property, &format!("removing the tokens from position {kept} on"), &full[..kept], &alone(&tokens[..kept])?)?;
+            let changed = tokens
+                .iter()
+                .enumerate()
+                .map(|(position, token)| (token + u32::from(position >= kept)) % vocabulary)
+                .collect_vec();
+            self.compare(
+                property,
+                &format!("changing the tokens from position {kept} on"),
+                &full[..kept],
+                &alone(&changed)?,
+            )?;
+            self.compare(
+                property,
+                &format!("removing the tokens from position {kept} on"),
+                &full[..kept],
+                &alone(&tokens[..kept])?,
+            )?;
         }
 
         let batch = [draw(length / 2), tokens.clone(), draw(1), draw(length - 1)];
-        for (index, (tokens, together)) in batch.iter().zip(custom.batch(&batch.each_ref().map(Vec::as_slice))?).enumerate() {
+        for (index, (tokens, together)) in
+            batch.iter().zip(custom.batch(&batch.each_ref().map(Vec::as_slice))?).enumerate()
+        {
             let how = format!("running item {index}, of {} tokens, beside one of {length}", tokens.len());
             self.compare("a batch equals its items alone", &how, &alone(tokens)?, &together)?;
         }
@@ -63,8 +79,14 @@ impl Consistency {
         for (first, step) in [(1, 1), (length / 2, 1), (length / 2, 3)] {
             let Some(mut decoding) = model.decoding() else { break };
             let pieces = [&tokens[..first]].into_iter().chain(tokens[first..].chunks(step));
-            let cached: Logits = pieces.map(|piece| custom.checked(decoding.feed(piece)?, piece.len())).flatten_ok().try_collect()?;
-            self.compare("cached decoding equals a full pass", &format!("feeding {first} and then {step} at a time"), &full, &cached)?;
+            let cached: Logits =
+                pieces.map(|piece| custom.checked(decoding.feed(piece)?, piece.len())).flatten_ok().try_collect()?;
+            self.compare(
+                "cached decoding equals a full pass",
+                &format!("feeding {first} and then {step} at a time"),
+                &full,
+                &cached,
+            )?;
         }
         Ok(())
     }
@@ -75,7 +97,9 @@ impl Consistency {
                 bail!("the model gave a NaN or infinite logit at position {position}, in the check that {property}");
             }
             let allowed = self.tolerance * expected.iter().fold(1.0, |largest: f32, logit| largest.max(logit.abs()));
-            if let Some((id, (before, after))) = expected.iter().zip(found).enumerate().find(|(_, (before, after))| (*before - *after).abs() > allowed) {
+            if let Some((id, (before, after))) =
+                expected.iter().zip(found).enumerate().find(|(_, (before, after))| (*before - *after).abs() > allowed)
+            {
                 return Err(Error::failed_gate(format!(
                     "it is not true that {property}: at position {position}, {how} moved the logit of id {id} from {before} to {after}"
                 )));

@@ -82,7 +82,11 @@ impl Grader {
                     Some(answer) if answer.is_within_a_fifth_of(&gold) => Some("arithmetic"),
                     _ => Some("reasoning"),
                 };
-                Grade::Judged { answer: answer.map(|answer| answer.to_string()), correct: error_type.is_none(), error_type }
+                Grade::Judged {
+                    answer: answer.map(|answer| answer.to_string()),
+                    correct: error_type.is_none(),
+                    error_type,
+                }
             }
             Rule::Pattern(pattern) => {
                 let found = compiled(pattern)?.find(output).map(|found| found.as_str().to_owned());

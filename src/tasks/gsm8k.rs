@@ -18,13 +18,18 @@ pub(super) struct Row {
 
 impl Benchmark for Gsm8k {
     type Case = Generation;
-    const DATA: &str = "hf://datasets/openai/gsm8k@740312add88f781978c0658806c59bc2815b9866/main/test-00000-of-00001.parquet";
-    const SHOTS_DATA: Option<&str> = Some("hf://datasets/openai/gsm8k@740312add88f781978c0658806c59bc2815b9866/main/train-00000-of-00001.parquet");
+    const DATA: &str =
+        "hf://datasets/openai/gsm8k@740312add88f781978c0658806c59bc2815b9866/main/test-00000-of-00001.parquet";
+    const SHOTS_DATA: Option<&str> =
+        Some("hf://datasets/openai/gsm8k@740312add88f781978c0658806c59bc2815b9866/main/train-00000-of-00001.parquet");
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Generation>> {
         rows(path)?.try_map(|Row { question, answer }| {
             let grader = Grader::numeric(answer.rsplit("####").next().unwrap_or_default().trim());
-            Generation::new(PROMPT.replace("{question}", &question), grader).demonstration(answer).title(question).checked()
+            Generation::new(PROMPT.replace("{question}", &question), grader)
+                .demonstration(answer)
+                .title(question)
+                .checked()
         })
     }
 

@@ -42,11 +42,15 @@ impl Likelihood {
     fn item(&self, scored: Scored) -> Item {
         let loss = |count: usize| Measure::Loss { nats: -scored.logprob, count: count as u32 };
         let details = json!({"logprobs": [scored.logprob], "nll_sum": -scored.logprob, "scored_tokens": scored.tokens});
-        let mut item = Item::new(details, [(Metric::MeanNll, loss(scored.tokens)), (Metric::BytePerplexity, loss(self.bytes))]);
+        let mut item =
+            Item::new(details, [(Metric::MeanNll, loss(scored.tokens)), (Metric::BytePerplexity, loss(self.bytes))]);
         if self.context.is_some() {
             let correct = scored.hits == scored.tokens;
             item.details.insert("correct".into(), correct.into());
-            item.measures.extend([(Metric::Accuracy, Measure::Outcome { correct, margin: Some(scored.margin.abs()) }), (Metric::CasePerplexity, loss(1))]);
+            item.measures.extend([
+                (Metric::Accuracy, Measure::Outcome { correct, margin: Some(scored.margin.abs()) }),
+                (Metric::CasePerplexity, loss(1)),
+            ]);
         } else {
             item.measures.insert(Metric::WordPerplexity, loss(self.words));
         }
@@ -77,7 +81,11 @@ impl Kind for Likelihood {
     }
 
     fn example(&self) -> Result<Example> {
-        Ok(Example { question: self.context.clone().unwrap_or_default(), separator: String::new(), answer: self.text.clone() })
+        Ok(Example {
+            question: self.context.clone().unwrap_or_default(),
+            separator: String::new(),
+            answer: self.text.clone(),
+        })
     }
 
     fn evaluate(cases: &[Framed<Self>], (): &(), asker: &mut Asker) -> Result<Option<Vec<Item>>> {
@@ -86,6 +94,7 @@ impl Kind for Likelihood {
             prompt => Score::Continuations(prompt, vec![framed.case.text.clone()]),
         };
         let answers = asker.score(&cases.iter().map(request).collect_vec(), &|index| cases[index].name.clone())?;
-        Ok(answers.map(|answers| cases.iter().zip(answers).map(|(framed, scores)| framed.case.item(scores[0])).collect()))
+        Ok(answers
+            .map(|answers| cases.iter().zip(answers).map(|(framed, scores)| framed.case.item(scores[0])).collect()))
     }
 }

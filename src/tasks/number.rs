@@ -15,7 +15,6 @@ const LENGTH_LIMIT: usize = 200;
 /// How far after its marker an answer may end.
 const REACH: usize = 400;
 
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Number(BigRational);
 
@@ -44,8 +43,16 @@ impl Number {
                 || pattern!(r"^[.):] +[*\p{L}].*\n(?s:.)*[0-9]").is_match(after)
         };
         after(pattern!("####"), &|before, after| !is_heading(before, after))
-            .or_else(|| after(pattern!(r"\\(?:boxed|fbox)\s*\{"), &|before, _| before.matches('}').count() <= before.matches('{').count()))
-            .or_else(|| after(pattern!(r"(?i)answer[\s*_]+is(?:\b|_)"), &|before, _| !pattern!(r"\p{L}[.!?]\s").is_match(before)))
+            .or_else(|| {
+                after(pattern!(r"\\(?:boxed|fbox)\s*\{"), &|before, _| {
+                    before.matches('}').count() <= before.matches('{').count()
+                })
+            })
+            .or_else(|| {
+                after(pattern!(r"(?i)answer[\s*_]+is(?:\b|_)"), &|before, _| {
+                    !pattern!(r"\p{L}[.!?]\s").is_match(before)
+                })
+            })
             .or_else(|| numbers(&text).pop().map(|(_, number)| number))
     }
 
@@ -78,7 +85,8 @@ fn whole(number: i64) -> BigRational {
 
 /// Rewrites LaTeX's and typography's ways with numbers in ASCII.
 fn plain(text: &str) -> String {
-    let mut text = text.replace(['−', '–'], "-").replace(r"\$", "$").replace("{,}", ",").replace(r",\!", ",").replace("{.}", ".");
+    let mut text =
+        text.replace(['−', '–'], "-").replace(r"\$", "$").replace("{,}", ",").replace(r",\!", ",").replace("{.}", ".");
     for (symbol, fraction) in [('½', " 1/2"), ('¼', " 1/4"), ('¾', " 3/4"), ('⅓', " 1/3"), ('⅔', " 2/3")] {
         text = text.replace(symbol, fraction);
     }
@@ -100,17 +108,22 @@ fn numbers(text: &str) -> Vec<(Range<usize>, Number)> {
     let (mut found, mut next) = (Vec::new(), 0);
     while let Some(digit) = text[next..].find(|letter: char| letter.is_ascii_digit()).map(|offset| next + offset) {
         // The point of `.5` is part of it, and that of `is...5` or `apples.5` is not.
-        let has_point = text[..digit].strip_suffix('.').is_some_and(|before| !before.ends_with(|letter: char| letter.is_alphanumeric() || letter == '.'));
+        let has_point = text[..digit]
+            .strip_suffix('.')
+            .is_some_and(|before| !before.ends_with(|letter: char| letter.is_alphanumeric() || letter == '.'));
         let start = digit - usize::from(has_point);
         let (length, value) = magnitude(&text[start..]);
         next = start + length;
         // Neither the 2 of `m^2` nor that of `CO2` is a quantity.
         let before = &text[..start];
-        let is_quantity = !(before.trim_end_matches(['{', '-']).ends_with('^') || before.ends_with(|letter: char| letter.is_ascii_alphabetic() && letter != 'x'));
+        let is_quantity = !(before.trim_end_matches(['{', '-']).ends_with('^')
+            || before.ends_with(|letter: char| letter.is_ascii_alphabetic() && letter != 'x'));
         if let Some(value) = value.filter(|_| is_quantity) {
             // A dash that follows a number or a word joins or subtracts, as in `5-7`.
             let sign = before.trim_end_matches(['$', '€', '£', '¥', '₹']).strip_suffix('-');
-            let is_negative = sign.is_some_and(|before| !before.ends_with(|letter: char| letter.is_ascii_alphanumeric() || ")%->".contains(letter)));
+            let is_negative = sign.is_some_and(|before| {
+                !before.ends_with(|letter: char| letter.is_ascii_alphanumeric() || ")%->".contains(letter))
+            });
             found.push((start..next, Number(if is_negative { -value } else { value })));
         }
     }
@@ -132,23 +145,34 @@ fn magnitude(text: &str) -> (usize, Option<BigRational>) {
     {
         (length, value) = (length + slash.len() - 1 + more, value / below);
     }
-    let scale = pattern!(r"(?i)^(?:e([+-]?[0-9]{1,2})\b| ?(?:\\times|×|x|\*) ?10\^\{?(-?[0-9]{1,2})\b\}?| (thousand|million|billion|trillion)\b)");
+    let scale = pattern!(
+        r"(?i)^(?:e([+-]?[0-9]{1,2})\b| ?(?:\\times|×|x|\*) ?10\^\{?(-?[0-9]{1,2})\b\}?| (thousand|million|billion|trillion)\b)"
+    );
     if let Some(scale) = scale.captures(&text[length..]) {
-        let word = scale.get(3).and_then(|word| ["thousand", "million", "billion", "trillion"].iter().position(|name| name.eq_ignore_ascii_case(word.as_str())));
+        let word = scale.get(3).and_then(|word| {
+            ["thousand", "million", "billion", "trillion"]
+                .iter()
+                .position(|name| name.eq_ignore_ascii_case(word.as_str()))
+        });
         let exponent = scale.get(1).or(scale.get(2)).and_then(|digits| digits.as_str().parse().ok());
-        (length, value) = (length + scale[0].len(), value * whole(10).pow(exponent.or(word.map(|place| 3 * place as i32 + 3)).unwrap_or(0)));
+        (length, value) = (
+            length + scale[0].len(),
+            value * whole(10).pow(exponent.or(word.map(|place| 3 * place as i32 + 3)).unwrap_or(0)),
+        );
     }
     (length, Some(value))
 }
 
 /// Commas group thousands, or lakhs. Any other comma ends the number.
 fn decimal(text: &str) -> (usize, Option<BigRational>) {
-    let grouped = pattern!(r"^([1-9][0-9]{0,2}(?:,[0-9]{3}){1,9}|[1-9][0-9]?(?:,[0-9]{2}){1,9},[0-9]{3})(?:[^0-9]|$)").captures(text);
+    let grouped = pattern!(r"^([1-9][0-9]{0,2}(?:,[0-9]{3}){1,9}|[1-9][0-9]?(?:,[0-9]{2}){1,9},[0-9]{3})(?:[^0-9]|$)")
+        .captures(text);
     let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
     let integer = grouped.map_or_else(|| digits(text), |found| found[1].len());
     let places = text[integer..].strip_prefix('.').map_or(0, digits);
     let length = integer + if places > 0 { places + 1 } else { 0 };
-    let numerator = (length <= LENGTH_LIMIT).then(|| text[..length].replace([',', '.'], "").parse::<BigRational>().ok()).flatten();
+    let numerator =
+        (length <= LENGTH_LIMIT).then(|| text[..length].replace([',', '.'], "").parse::<BigRational>().ok()).flatten();
     (length, numerator.map(|numerator| numerator / whole(10).pow(places as i32)))
 }
 
@@ -199,7 +223,11 @@ mod tests {
             ("the sizes are 1,2,3", "3"),
         ];
         for (output, expected) in cases {
-            assert_eq!(Number::final_answer(output).map(|number| number.to_string()).as_deref(), Some(expected), "{output}");
+            assert_eq!(
+                Number::final_answer(output).map(|number| number.to_string()).as_deref(),
+                Some(expected),
+                "{output}"
+            );
         }
         assert_eq!(Number::final_answer("I do not know, sorry."), None);
     }

@@ -42,8 +42,15 @@ impl Stream {
     /// With the target of its last input.
     pub fn window(&self, offset: u64, seq_len: usize) -> Result<Vec<u32>> {
         let tokens = self.tokens.read(offset..offset.saturating_add(seq_len as u64).saturating_add(1))?;
-        let (largest, declared) = (tokens.iter().copied().max().unwrap_or(0), self.tokens.declared.as_ref().map_or(usize::MAX, |declared| declared.vocabulary));
-        ensure!((largest as usize) < declared, "{}: the window at {offset} has the token {largest}, outside the vocabulary of {declared}", self.tokens.name);
+        let (largest, declared) = (
+            tokens.iter().copied().max().unwrap_or(0),
+            self.tokens.declared.as_ref().map_or(usize::MAX, |declared| declared.vocabulary),
+        );
+        ensure!(
+            (largest as usize) < declared,
+            "{}: the window at {offset} has the token {largest}, outside the vocabulary of {declared}",
+            self.tokens.name
+        );
         Ok(tokens)
     }
 
@@ -72,15 +79,28 @@ impl Plan {
             start = start.max(range.end);
         }
         let places: u64 = free.iter().map(|(_, places)| places).sum();
-        ensure!(places >= count as u64, "{} has room for {places} windows of {seq_len} outside what is excluded, and not for {count}", stream.tokens.name);
+        ensure!(
+            places >= count as u64,
+            "{} has room for {places} windows of {seq_len} outside what is excluded, and not for {count}",
+            stream.tokens.name
+        );
         let window = |index: usize| {
             let mut place = ((2 * index as u128 + 1) * u128::from(places) / (2 * count as u128)) as u64;
             let stretch = free.iter().find(|(_, places)| place.checked_sub(*places).map(|rest| place = rest).is_none());
             let offset = stretch.map_or(0, |(start, _)| *start) + place * span;
             Ok(Planned { offset, tokens_sha256: window_sha256(&stream.window(offset, seq_len)?) })
         };
-        let (windows, tokenizer_sha256) = ((0..count).map(window).collect::<Result<_>>()?, stream.tokenizer_sha256.clone());
-        Ok(Self { format: FORMAT, seq_len, split: stream.split(), data_sha256: stream.tokens.sha256()?, tokenizer_sha256, excluded, windows })
+        let (windows, tokenizer_sha256) =
+            ((0..count).map(window).collect::<Result<_>>()?, stream.tokenizer_sha256.clone());
+        Ok(Self {
+            format: FORMAT,
+            seq_len,
+            split: stream.split(),
+            data_sha256: stream.tokens.sha256()?,
+            tokenizer_sha256,
+            excluded,
+            windows,
+        })
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -94,7 +114,11 @@ impl Plan {
         if !path.exists() {
             return write_json(path, self);
         }
-        ensure!(Self::read(path).is_ok_and(|old| old == *self), "{} exists and is not this plan; a plan is written once", path.display());
+        ensure!(
+            Self::read(path).is_ok_and(|old| old == *self),
+            "{} exists and is not this plan; a plan is written once",
+            path.display()
+        );
         Ok(())
     }
 
@@ -115,10 +139,15 @@ impl Plan {
         ];
         let shown = |value: Option<String>| value.unwrap_or_else(|| "none".to_owned());
         let differing = whole.into_iter().filter(|(_, planned, found)| planned != found);
-        let mut differences = differing.map(|(what, planned, found)| format!("{what} is {}, and was planned as {}", shown(found), shown(planned))).collect_vec();
-        let windows = self.windows.iter().enumerate().filter_map(|(index, Planned { offset, tokens_sha256 })| match stream.window(*offset, self.seq_len) {
-            Ok(tokens) => (window_sha256(&tokens) != *tokens_sha256).then(|| format!("window {index}, at offset {offset}, has changed tokens")),
-            Err(cause) => Some(format!("window {index}, at offset {offset}: {cause}")),
+        let mut differences = differing
+            .map(|(what, planned, found)| format!("{what} is {}, and was planned as {}", shown(found), shown(planned)))
+            .collect_vec();
+        let windows = self.windows.iter().enumerate().filter_map(|(index, Planned { offset, tokens_sha256 })| {
+            match stream.window(*offset, self.seq_len) {
+                Ok(tokens) => (window_sha256(&tokens) != *tokens_sha256)
+                    .then(|| format!("window {index}, at offset {offset}, has changed tokens")),
+                Err(cause) => Some(format!("window {index}, at offset {offset}: {cause}")),
+            }
         });
         differences.extend(windows.take(3));
         ensure!(differences.is_empty(), "the data differs from the plan: {}", differences.join("; "));
@@ -132,7 +161,10 @@ impl Plan {
             ensure!(last_of(left) < right, "the windows at {left} and {right} are overlapping or out of order");
         }
         for (offset, range) in self.offsets().into_iter().cartesian_product(&self.excluded) {
-            ensure!(range.is_empty() || offset >= range.end || last_of(offset) < range.start, "the window at {offset} reaches into the excluded range {range:?}");
+            ensure!(
+                range.is_empty() || offset >= range.end || last_of(offset) < range.start,
+                "the window at {offset} reaches into the excluded range {range:?}"
+            );
         }
         Ok(())
     }

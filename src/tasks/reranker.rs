@@ -55,7 +55,8 @@ impl Reranker {
     /// Each solution's score, and whether its text was cut.
     pub(super) fn scores(&self, question: &str, solutions: &[&str]) -> Result<Vec<(f64, bool)>> {
         // One pass, so that a question that holds `{solution}` stays as it is.
-        let parts: Vec<String> = self.template.split("{solution}").map(|part| part.replace("{question}", question)).collect();
+        let parts: Vec<String> =
+            self.template.split("{solution}").map(|part| part.replace("{question}", question)).collect();
         let texts: Vec<String> = solutions.iter().map(|solution| parts.join(solution)).collect();
         let scores = match &self.scorer {
             Scorer::Verifier(verifier) => verifier.score(&texts)?,

@@ -67,8 +67,12 @@ impl<'a> Run<'a> {
     pub fn record(self, protocol: Protocol, mut items: Vec<Item>) -> Record {
         let (scoring_seconds, Asker { computed, cached, .. }) = (self.stopwatch.seconds(), &self.asker);
         let no_verdict = match (self.asker.shard, &self.wanted) {
-            (Some(shard), _) => Some(format!("shard {shard} computed {computed} answers and found {cached} in the cache; a run with no shard decides")),
-            (None, Some(wanted)) if items.is_empty() => Some(format!("no case has the id {wanted:?} that EVALTEST_CASE names")),
+            (Some(shard), _) => Some(format!(
+                "shard {shard} computed {computed} answers and found {cached} in the cache; a run with no shard decides"
+            )),
+            (None, Some(wanted)) if items.is_empty() => {
+                Some(format!("no case has the id {wanted:?} that EVALTEST_CASE names"))
+            }
             (None, Some(_)) => Some("EVALTEST_CASE ran one case alone".to_owned()),
             (None, None) => None,
         };

@@ -51,7 +51,8 @@ impl<C: Case> Shots<C> {
             Ok((case.about().group.clone().filter(|_| within_group), (fingerprint(case), example)))
         };
         let shots: Vec<_> = self.pool.iter().enumerate().map(shot).collect::<Result<_>>()?;
-        let mut groups = shots.into_iter().unique_by(|(group, (fingerprint, _))| (group.clone(), *fingerprint)).into_group_map();
+        let mut groups =
+            shots.into_iter().unique_by(|(group, (fingerprint, _))| (group.clone(), *fingerprint)).into_group_map();
         for shots in groups.values_mut() {
             match seed {
                 Some(_) => shots.sort_by_key(|(fingerprint, _)| *fingerprint),
@@ -62,7 +63,8 @@ impl<C: Case> Shots<C> {
         let used = groups.iter().sorted_by_key(|(group, _)| *group).flat_map(|(_, shots)| shots);
         let digest = used.fold(Digest::default(), |digest, (_, example)| digest.field(example.text())).short();
         let method = seed.map_or("the first".to_owned(), |seed| format!("drawn with seed {seed}"));
-        let description = format!("{count}, {method}{} from the pool {digest}", if within_group { " of each group" } else { "" });
+        let description =
+            format!("{count}, {method}{} from the pool {digest}", if within_group { " of each group" } else { "" });
         Ok((count > 0).then_some(Pool { count, seed, within_group, groups, description }))
     }
 }
@@ -70,7 +72,8 @@ impl<C: Case> Shots<C> {
 impl Pool {
     pub fn draw(&self, case: &impl Case) -> Result<Vec<&Example>> {
         let (own, count) = (fingerprint(case), self.count);
-        let shots = self.groups.get(&case.about().group.clone().filter(|_| self.within_group)).map_or(&[][..], Vec::as_slice);
+        let shots =
+            self.groups.get(&case.about().group.clone().filter(|_| self.within_group)).map_or(&[][..], Vec::as_slice);
         // With more than enough, there is no need to look for the case among them.
         let others = if shots.len() > count { count } else { shots.iter().filter(|(other, _)| *other != own).count() };
         ensure!(others >= count, "{count} shots were asked for, and the pool has only {others} that are not this case");
@@ -81,11 +84,19 @@ impl Pool {
                 Box::new(std::iter::repeat_with(move || (random.next_u64() % shots.len() as u64) as usize).unique())
             }
         };
-        Ok(places.map(|place| &shots[place]).filter(|(other, _)| *other != own).take(count).map(|(_, example)| example).collect())
+        Ok(places
+            .map(|place| &shots[place])
+            .filter(|(other, _)| *other != own)
+            .take(count)
+            .map(|(_, example)| example)
+            .collect())
     }
 }
 
 /// The same for duplicates that differ only in white space or letter case.
 fn fingerprint(case: &impl Case) -> [u8; 32] {
-    case.input().iter().fold(Digest::default(), |digest, text| digest.field(text.split_whitespace().join(" ").to_lowercase())).bytes()
+    case.input()
+        .iter()
+        .fold(Digest::default(), |digest, text| digest.field(text.split_whitespace().join(" ").to_lowercase()))
+        .bytes()
 }

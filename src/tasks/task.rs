@@ -35,7 +35,16 @@ impl<C: Case> Task<C> {
     /// The name is part of the protocol, so only results with the same name compare.
     pub fn new(name: impl Into<String>, cases: impl IntoIterator<Item = C>) -> Self {
         let (cases, protocol) = (cases.into_iter().collect(), [("task".to_owned(), name.into().into())].into());
-        Self { cases, settings: C::Settings::default(), protocol, shots: None, instruction: None, chat: false, metrics: None, training: None }
+        Self {
+            cases,
+            settings: C::Settings::default(),
+            protocol,
+            shots: None,
+            instruction: None,
+            chat: false,
+            metrics: None,
+            training: None,
+        }
     }
 
     /// Keeps the first `count` cases. 0 keeps them all.
@@ -46,7 +55,8 @@ impl<C: Case> Task<C> {
 
     /// Keeps `count` cases, chosen by the seed and their ids. A row that is added displaces at most one.
     pub fn subset(mut self, count: usize, seed: u64) -> Self {
-        let rank = |case: &C| Digest::default().field(seed.to_le_bytes()).field(own_id(case).unwrap_or_default()).bytes();
+        let rank =
+            |case: &C| Digest::default().field(seed.to_le_bytes()).field(own_id(case).unwrap_or_default()).bytes();
         let ranked = self.cases.into_iter().enumerate().sorted_by_cached_key(|(_, case)| rank(case));
         self.cases = ranked.take(count).sorted_by_key(|(place, _)| *place).map(|(_, case)| case).collect();
         self
@@ -100,20 +110,38 @@ impl<C: Case> Task<C> {
             let (case, id) = (&self.cases[place], ids[place].as_str());
             let name = format!("{}, case #{} (id {id:?})", self.name(), place + 1);
             let shots = pool.as_ref().map_or(Ok(Vec::new()), |pool| pool.draw(case)).context(&name)?;
-            Ok(Framed { case, id, name, instruction: case.about().instruction.as_deref().or(self.instruction.as_deref()), shots, chat: self.chat })
+            Ok(Framed {
+                case,
+                id,
+                name,
+                instruction: case.about().instruction.as_deref().or(self.instruction.as_deref()),
+                shots,
+                chat: self.chat,
+            })
         };
         let mut items = Vec::new();
         for chunk in places.chunks((CHUNK_REQUESTS / places.first().map_or(1, requests)).max(1)) {
             let framed = chunk.iter().map(frame).collect::<Result<Vec<_>>>()?;
             let answered = C::evaluate(&framed, &self.settings, &mut run.asker)?;
-            items.extend(answered.into_iter().flatten().zip(&framed).map(|(item, framed)| labelled(item, framed.case, framed.id)));
+            items.extend(
+                answered
+                    .into_iter()
+                    .flatten()
+                    .zip(&framed)
+                    .map(|(item, framed)| labelled(item, framed.case, framed.id)),
+            );
         }
 
         let cases = places.iter().map(|&place| &self.cases[place]).take(items.len()).collect_vec();
         C::conclude(&cases, &mut items, &self.settings, &mut run.summary);
         if let Some(kept) = &self.metrics {
             items.iter_mut().for_each(|item| item.measures.retain(|metric, _| kept.contains(metric)));
-            ensure!(items.iter().all(|item| !item.measures.is_empty()), "{} measures none of [{}]", self.name(), kept.iter().join(", "));
+            ensure!(
+                items.iter().all(|item| !item.measures.is_empty()),
+                "{} measures none of [{}]",
+                self.name(),
+                kept.iter().join(", ")
+            );
         }
         if let Some(training) = self.training.as_ref().filter(|_| !items.is_empty()) {
             let tokenizer = run.asker.backend.tokenizer()?;
@@ -133,7 +161,11 @@ impl<C: Case> Task<C> {
         ensure!(!self.cases.is_empty(), "{} has no cases", self.name());
         let repeated = self.cases.iter().filter_map(|case| case.about().id.as_ref()).duplicates().next();
         ensure!(repeated.is_none(), "{}: two cases have the id {:?}", self.name(), repeated.map_or("", String::as_str));
-        let ids = self.cases.iter().enumerate().map(|(place, case)| own_id(case).context(format_args!("{}, case #{}", self.name(), place + 1)));
+        let ids = self
+            .cases
+            .iter()
+            .enumerate()
+            .map(|(place, case)| own_id(case).context(format_args!("{}, case #{}", self.name(), place + 1)));
         ids.process_results(|ids| numbered(ids))
     }
 }
@@ -152,6 +184,8 @@ fn own_id(case: &impl Case) -> Result<String> {
 
 pub(super) fn labelled(item: Item, case: &impl Case, id: &str) -> Item {
     let about = case.about();
-    let text = about.title.clone().unwrap_or_else(|| case.input().iter().find(|text| !text.is_empty()).map_or("", |text| text).chars().take(TITLE_LIMIT).collect());
+    let text = about.title.clone().unwrap_or_else(|| {
+        case.input().iter().find(|text| !text.is_empty()).map_or("", |text| text).chars().take(TITLE_LIMIT).collect()
+    });
     Item { id: id.to_owned(), group: about.group.clone(), document: about.document.clone(), text, ..item }
 }

@@ -62,7 +62,10 @@ impl Windows {
     /// special tokens, by the model's tokenizer.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin") || extension.eq_ignore_ascii_case("npy")) {
+        if path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("bin") || extension.eq_ignore_ascii_case("npy"))
+        {
             return Tokens::from_file(path).map(Self::new);
         }
         Ok(Self::over(Source::Text { name: path.display().to_string(), text: read_text(path)?.into() }))
@@ -97,11 +100,16 @@ impl Windows {
     /// Writes a plan: `num_windows` windows spread over what is not excluded, with the hashes of their tokens.
     /// A text needs the model, for its tokenizer. A different plan at that path is never replaced.
     pub fn write_plan(&self, path: impl AsRef<Path>, model: Option<&dyn AnyModel>) -> Result<()> {
-        ensure!(self.stride.is_none() && self.plan.is_none(), "a plan spreads its own windows, so it takes no stride and no other plan");
-        let start = u64::try_from(self.start_offset.unwrap_or(0)).map_err(|_| error!("start_offset must not be negative"))?;
+        ensure!(
+            self.stride.is_none() && self.plan.is_none(),
+            "a plan spreads its own windows, so it takes no stride and no other plan"
+        );
+        let start =
+            u64::try_from(self.start_offset.unwrap_or(0)).map_err(|_| error!("start_offset must not be negative"))?;
         let excluded = self.excluded.iter().cloned().chain((start > 0).then_some(0..start)).collect_vec();
         let (seq_len, count) = self.size();
-        Plan::spread(&self.stream(model.map(|model| model.parts().0), true)?, seq_len, count, &excluded)?.write(path.as_ref())
+        Plan::spread(&self.stream(model.map(|model| model.parts().0), true)?, seq_len, count, &excluded)?
+            .write(path.as_ref())
     }
 
     /// Scores the windows of a plan, and refuses any difference from it. The result is then registered.
@@ -118,19 +126,31 @@ impl Windows {
     pub fn run(&self, model: &dyn AnyModel) -> Result<Report> {
         let mut run = Run::start(model, "windows")?;
         let placed = self.place(run.asker.backend)?;
-        let (hashes, mut items) = (placed.offsets.iter().map(|&offset| placed.tokens(offset).map(|tokens| window_sha256(&tokens))), Vec::new());
+        let (hashes, mut items) = (
+            placed.offsets.iter().map(|&offset| placed.tokens(offset).map(|tokens| window_sha256(&tokens))),
+            Vec::new(),
+        );
         let hashes: Vec<String> = hashes.try_collect()?;
         let ids = numbered(hashes.iter().map(|hash| hash[..12].to_owned()));
         let places = (0..ids.len()).filter(|&place| run.includes(place, &ids[place])).collect_vec();
         run.asker.progress.expect(places.len());
         for chunk in places.chunks(CHUNK_TOKENS.div_ceil(placed.seq_len)) {
-            let requests: Vec<Score> = chunk.iter().map(|&place| placed.tokens(placed.offsets[place]).map(Score::Tokens)).try_collect()?;
-            let answers = run.asker.score(&requests, &|index| format!("window {}, at offset {}", chunk[index], placed.offsets[chunk[index]]))?;
-            let item = |(scores, &place): (Vec<Scored>, &usize)| item(scores[0], &ids[place], placed.offsets[place], &hashes[place]);
+            let requests: Vec<Score> =
+                chunk.iter().map(|&place| placed.tokens(placed.offsets[place]).map(Score::Tokens)).try_collect()?;
+            let answers = run.asker.score(&requests, &|index| {
+                format!("window {}, at offset {}", chunk[index], placed.offsets[chunk[index]])
+            })?;
+            let item = |(scores, &place): (Vec<Scored>, &usize)| {
+                item(scores[0], &ids[place], placed.offsets[place], &hashes[place])
+            };
             items.extend(answers.into_iter().flatten().zip(chunk).map(item));
         }
         if let Some(training) = self.training.as_ref().filter(|_| !items.is_empty()) {
-            run.scan(training, &places.iter().map(|&place| placed.tokens(placed.offsets[place])).collect::<Result<Vec<_>>>()?, &mut items)?;
+            run.scan(
+                training,
+                &places.iter().map(|&place| placed.tokens(placed.offsets[place])).collect::<Result<Vec<_>>>()?,
+                &mut items,
+            )?;
         }
         let (vocabulary, mut record) = (run.asker.backend.shape()?.vocabulary, run.record(placed.protocol(), items));
         if record.no_verdict.is_none() {
@@ -146,37 +166,70 @@ impl Windows {
         let (seq_len, count) = plan.as_ref().map_or(self.size(), |plan| (plan.seq_len, plan.offsets().len()));
         let (start, stride) = (self.start_offset.unwrap_or(0), self.stride.unwrap_or(seq_len as u64));
         let context = shape.context.unwrap_or(u32::MAX as usize);
-        ensure!((1..=context).contains(&seq_len), "seq_len is {seq_len}, and must be from 1 to the model's context of {context}");
+        ensure!(
+            (1..=context).contains(&seq_len),
+            "seq_len is {seq_len}, and must be from 1 to the model's context of {context}"
+        );
         ensure!(count >= 1, "num_windows must be at least 1");
         ensure!(start >= 0, "start_offset is {start}, and must not be negative");
         let chunk = shape.chunk.unwrap_or(1);
-        ensure!(seq_len.is_multiple_of(chunk), "seq_len is {seq_len}, and must be a multiple of the model's kda_chunk_size of {chunk}");
-        ensure!(stride >= seq_len as u64, "a stride of {stride} is below the seq_len of {seq_len}, and would score overlapping windows");
+        ensure!(
+            seq_len.is_multiple_of(chunk),
+            "seq_len is {seq_len}, and must be a multiple of the model's kda_chunk_size of {chunk}"
+        );
+        ensure!(
+            stride >= seq_len as u64,
+            "a stride of {stride} is below the seq_len of {seq_len}, and would score overlapping windows"
+        );
 
         let stream = self.stream(Some(backend), plan.is_some())?;
         let (name, total) = (&stream.tokens.name, stream.tokens.count());
         let offsets = if let Some((plan, path)) = plan.as_ref().zip(self.plan.as_ref()) {
-            let agrees = self.seq_len.is_none_or(|own| own == seq_len) && self.num_windows.is_none_or(|own| own == count);
+            let agrees =
+                self.seq_len.is_none_or(|own| own == seq_len) && self.num_windows.is_none_or(|own| own == count);
             let is_alone = agrees && self.start_offset.is_none() && self.stride.is_none();
-            ensure!(is_alone, "{} fixes {count} windows of {seq_len}, so seq_len, num_windows, start_offset and stride cannot differ", path.display());
+            ensure!(
+                is_alone,
+                "{} fixes {count} windows of {seq_len}, so seq_len, num_windows, start_offset and stride cannot differ",
+                path.display()
+            );
             plan.ensure_matches(&stream).context(path.display())?;
             plan.offsets()
         } else {
             let needed = (count as u128 - 1) * u128::from(stride) + start as u128 + seq_len as u128 + 1;
-            ensure!(needed <= total.into(), "the windows run past the end: they need {needed} tokens, and {name} has {total}");
+            ensure!(
+                needed <= total.into(),
+                "the windows run past the end: they need {needed} tokens, and {name} has {total}"
+            );
             (0..count as u64).map(|index| start as u64 + index * stride).collect_vec()
         };
         if let Some((declared, own)) = stream.tokens.declared.as_ref().zip(shape.vocabulary) {
-            ensure!(declared.vocabulary == own, "the model's vocabulary has {own} ids, and that of {name} has {}", declared.vocabulary);
+            ensure!(
+                declared.vocabulary == own,
+                "the model's vocabulary has {own} ids, and that of {name} has {}",
+                declared.vocabulary
+            );
         }
         for (offset, range) in offsets.iter().cartesian_product(&self.excluded) {
-            ensure!(*offset >= range.end || offset + (seq_len as u64) < range.start, "the window at {offset} reaches into the excluded range {range:?}");
+            ensure!(
+                *offset >= range.end || offset + (seq_len as u64) < range.start,
+                "the window at {offset} reaches into the excluded range {range:?}"
+            );
         }
         Ok(Placed { stream, seq_len, offsets, plan: plan.as_ref().map(Plan::digest) })
     }
 
     fn over(source: Source) -> Self {
-        Self { source, seq_len: None, num_windows: None, start_offset: None, stride: None, excluded: Vec::new(), plan: None, training: None }
+        Self {
+            source,
+            seq_len: None,
+            num_windows: None,
+            start_offset: None,
+            stride: None,
+            excluded: Vec::new(),
+            plan: None,
+            training: None,
+        }
     }
 
     fn size(&self) -> (usize, usize) {
@@ -185,9 +238,14 @@ impl Windows {
 
     fn stream(&self, backend: Option<&dyn Backend>, for_plan: bool) -> Result<Stream> {
         match &self.source {
-            Source::Tokens(tokens) => Ok(Stream { tokens: tokens.clone(), tokenizer_sha256: tokens.declared.as_ref().map(|declared| declared.tokenizer_sha256.clone()) }),
+            Source::Tokens(tokens) => Ok(Stream {
+                tokens: tokens.clone(),
+                tokenizer_sha256: tokens.declared.as_ref().map(|declared| declared.tokenizer_sha256.clone()),
+            }),
             Source::Text { name, text } => {
-                let tokenizer = backend.ok_or_else(|| error!("{name} is text, so its windows need a model's tokenizer"))?.tokenizer()?;
+                let tokenizer = backend
+                    .ok_or_else(|| error!("{name} is text, so its windows need a model's tokenizer"))?
+                    .tokenizer()?;
                 let mut tokens = Tokens::from(tokenizer.encode(text)?);
                 tokens.name.clone_from(name);
                 Ok(Stream { tokens, tokenizer_sha256: for_plan.then(|| tokenizer.vocabulary_sha256()).transpose()? })
@@ -196,9 +254,16 @@ impl Windows {
     }
 
     /// The original's result, field for field, and then what it lacks.
-    fn summary(&self, placed: &Placed, record: &crate::results::Record, vocabulary: Option<usize>) -> Result<Map<String, Value>> {
-        let losses = record.items.iter().filter_map(|item| item.measure(Metric::MeanNll)).map(Measure::fraction).collect_vec();
-        let (value, registered) = (|metric| record.estimate(metric, None).map(|estimate| estimate.value), placed.plan.is_some());
+    fn summary(
+        &self,
+        placed: &Placed,
+        record: &crate::results::Record,
+        vocabulary: Option<usize>,
+    ) -> Result<Map<String, Value>> {
+        let losses =
+            record.items.iter().filter_map(|item| item.measure(Metric::MeanNll)).map(Measure::fraction).collect_vec();
+        let (value, registered) =
+            (|metric| record.estimate(metric, None).map(|estimate| estimate.value), placed.plan.is_some());
         let summary = json!({
             "kind": if registered { "registered_windows" } else { "exploratory_contiguous_val_windows" },
             "split": placed.stream.split(),
@@ -233,8 +298,13 @@ impl Placed {
     }
 
     fn protocol(&self) -> Protocol {
-        let windows = self.plan.as_ref().map_or("exploratory".to_owned(), |digest| format!("registered, under the plan {digest}"));
-        [("task", json!("windows")), ("seq_len", json!(self.seq_len)), ("windows", json!(windows))].map(|(key, value)| (key.to_owned(), value)).into()
+        let windows = self
+            .plan
+            .as_ref()
+            .map_or("exploratory".to_owned(), |digest| format!("registered, under the plan {digest}"));
+        [("task", json!("windows")), ("seq_len", json!(self.seq_len)), ("windows", json!(windows))]
+            .map(|(key, value)| (key.to_owned(), value))
+            .into()
     }
 }
 

@@ -13,7 +13,12 @@ const CASES: usize = 300;
 fn setup() -> Scratch {
     let scratch = Scratch::copy_of("fixtures/models/llama");
     copy(TOKENIZER.as_ref(), &scratch.path(""));
-    let row = |number: usize| format!("{}\n", json!({"question": format!("what is {number} and 1?"), "answer": format!("#### {}", number + 1)}));
+    let row = |number: usize| {
+        format!(
+            "{}\n",
+            json!({"question": format!("what is {number} and 1?"), "answer": format!("#### {}", number + 1)})
+        )
+    };
     scratch.write("sums.jsonl", String::from_iter((0..CASES).map(row)));
     scratch
 }
@@ -39,7 +44,10 @@ fn only_what_changed_is_computed_again() {
     let scratch = setup();
     let (first, second) = (run(&scratch, "").record(), run(&scratch, "").record());
     assert_eq!((computed(&first), computed(&second), &first["items"]), (CASES, 0, &second["items"]));
-    scratch.write("sums.jsonl", scratch.read("sums.jsonl").replace("is 7 and", "is 7 plus").replace("#### 9\"", "#### 0\""));
+    scratch.write(
+        "sums.jsonl",
+        scratch.read("sums.jsonl").replace("is 7 and", "is 7 plus").replace("#### 9\"", "#### 0\""),
+    );
     assert_eq!(computed(&run(&scratch, "").record()), 1);
     assert_eq!(computed(&run(&scratch, "--no-cache").record()), CASES);
     assert_eq!(computed(&run(&scratch, "").env("EVALTEST_KERNELS", "scalar").record()), CASES);
@@ -50,7 +58,13 @@ fn only_what_changed_is_computed_again() {
 #[test]
 fn a_weight_changed_in_place_is_a_miss_in_the_same_process() {
     let (scratch, windows) = (setup(), Windows::new(Vec::from_iter(0..9)).seq_len(8).num_windows(1));
-    let loss = || windows.run(&Model::options().cache_folder(scratch.path("cache")).open(scratch.path("")).unwrap()).unwrap().value(MeanNll).unwrap();
+    let loss = || {
+        windows
+            .run(&Model::options().cache_folder(scratch.path("cache")).open(scratch.path("")).unwrap())
+            .unwrap()
+            .value(MeanNll)
+            .unwrap()
+    };
     let (before, modified) = (loss(), scratch.path("model.safetensors").metadata().unwrap().modified().unwrap());
     let weights = scratch.edit_bytes("model.safetensors", |bytes| *bytes.last_mut().unwrap() ^= 0x80);
     File::options().append(true).open(weights).unwrap().set_modified(modified).unwrap();
@@ -74,7 +88,14 @@ fn a_model_of_the_user_s_own_is_cached_only_under_an_identity_and_an_error_never
         let model = CustomModel::new("own", &model).unwrap().options(Model::options().cache_folder(scratch.path("")));
         Windows::new(vec![0; 3]).seq_len(2).num_windows(1).run(&model).ok().map(|report| computed(&report.to_json()))
     };
-    let models = [Own(0.0, None), Own(0.0, None), Own(f32::NAN, Some("a")), Own(0.0, Some("a")), Own(0.0, Some("a")), Own(0.0, Some("b"))];
+    let models = [
+        Own(0.0, None),
+        Own(0.0, None),
+        Own(f32::NAN, Some("a")),
+        Own(0.0, Some("a")),
+        Own(0.0, Some("a")),
+        Own(0.0, Some("b")),
+    ];
     assert_eq!(models.map(run), [Some(1), Some(1), None, Some(1), Some(0), Some(1)]);
 }
 
@@ -95,7 +116,9 @@ fn killed_runs_resume_and_four_processes_share_one_cache() {
     let scratch = setup();
     let expected = run(&scratch, "--no-cache").record();
     [1, 37, 120].into_iter().for_each(|entries| kill_at(run(&scratch, ""), &scratch, entries));
-    let records = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(|| run(&scratch, "").record())).map(|thread| thread.join().unwrap()));
+    let records = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| run(&scratch, "").record())).map(|thread| thread.join().unwrap())
+    });
     assert!(records.iter().all(|record| record["items"] == expected["items"] && computed(record) < CASES - 100));
     assert_eq!(computed(&run(&scratch, "").record()), 0);
 }

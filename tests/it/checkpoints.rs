@@ -10,7 +10,11 @@ use serde_json::{Value, json};
 use crate::support::{Expect, Scratch, TOKENIZER, assert_refused, assert_says, column};
 
 fn score(path: std::path::PathBuf) -> Result<Value> {
-    Ok(Windows::new(Vec::from_iter(0..20)).seq_len(8).num_windows(2).run(&Model::options().no_cache().open(path)?)?.to_json())
+    Ok(Windows::new(Vec::from_iter(0..20))
+        .seq_len(8)
+        .num_windows(2)
+        .run(&Model::options().no_cache().open(path)?)?
+        .to_json())
 }
 
 pub fn edit_tensors(scratch: &Scratch, edit: impl FnOnce(&mut HashMap<String, Tensor>)) {
@@ -50,14 +54,23 @@ fn tensors_must_be_all_there_and_finite() {
     const NORM: &str = "model.norm.weight";
     assert_refused(with_tensors(|tensors| drop(tensors.remove(NORM))), &["norm.weight", "missing"]);
     assert_refused(with_tensors(|tensors| drop(tensors.insert("extra".into(), tensors[NORM].clone()))), &["extra"]);
-    assert_refused(with_tensors(|tensors| drop(tensors.insert(NORM.into(), (&tensors[NORM] * f64::NAN).unwrap()))), &["window", "NaN"]);
+    assert_refused(
+        with_tensors(|tensors| drop(tensors.insert(NORM.into(), (&tensors[NORM] * f64::NAN).unwrap()))),
+        &["window", "NaN"],
+    );
 }
 
 #[test]
 fn a_tied_head_may_be_stored_and_bf16_runs_in_fp32() {
-    let stored = with_tensors(|tensors| drop(tensors.insert("lm_head.weight".into(), tensors["model.embed_tokens.weight"].clone()))).unwrap();
+    let stored = with_tensors(|tensors| {
+        drop(tensors.insert("lm_head.weight".into(), tensors["model.embed_tokens.weight"].clone()))
+    })
+    .unwrap();
     assert_eq!(column(&stored, "nll_sum"), column(&with_tensors(|_| ()).unwrap(), "nll_sum"));
-    assert_eq!(["weights_stored_as", "precision"].map(|key| stored["subject"][key].clone()), [json!(["bf16"]), json!("fp32")]);
+    assert_eq!(
+        ["weights_stored_as", "precision"].map(|key| stored["subject"][key].clone()),
+        [json!(["bf16"]), json!("fp32")]
+    );
 }
 
 #[test]
@@ -71,20 +84,31 @@ fn a_shard_must_be_there_and_inside_its_folder() {
 
 #[test]
 fn a_cut_or_foreign_file_is_named() {
-    let files = [("gguf", "llama.gguf"), ("modern-llm/variants", "plain_final.pt"), ("kda-hybrid", "minimal.pt"), ("models/gpt2", "model.safetensors")];
+    let files = [
+        ("gguf", "llama.gguf"),
+        ("modern-llm/variants", "plain_final.pt"),
+        ("kda-hybrid", "minimal.pt"),
+        ("models/gpt2", "model.safetensors"),
+    ];
     for ((folder, name), kept) in files.into_iter().flat_map(|file| [0.0, 0.01, 0.5, 0.99].map(|kept| (file, kept))) {
         let scratch = Scratch::copy_of(&format!("fixtures/{folder}"));
         let path = scratch.edit_bytes(name, |bytes| bytes.truncate((bytes.len() as f64 * kept) as usize));
         assert_refused(score(if name.ends_with("safetensors") { scratch.path("") } else { path }), &[name]);
     }
     assert_refused(score("fixtures/verifier/verifier.pt".into()), &["verifier.pt", "not of a language model"]);
-    assert_refused(Reranker::verifier("fixtures/modern-llm/variants/plain_final.pt"), &["plain_final.pt", "not that of a verifier"]);
+    assert_refused(
+        Reranker::verifier("fixtures/modern-llm/variants/plain_final.pt"),
+        &["plain_final.pt", "not that of a verifier"],
+    );
 }
 
 #[test]
 fn weights_under_an_unexpected_key_list_the_keys_found() {
     let scratch = Scratch::copy_of("fixtures/verifier");
-    let (mut source, mut copy) = (zip::ZipArchive::new(fs::File::open(scratch.path("verifier.pt")).unwrap()).unwrap(), zip::ZipWriter::new(fs::File::create(scratch.path("odd.pt")).unwrap()));
+    let (mut source, mut copy) = (
+        zip::ZipArchive::new(fs::File::open(scratch.path("verifier.pt")).unwrap()).unwrap(),
+        zip::ZipWriter::new(fs::File::create(scratch.path("odd.pt")).unwrap()),
+    );
     for index in 0..source.len() {
         let (mut entry, mut bytes) = (source.by_index(index).unwrap(), Vec::new());
         std::io::copy(&mut entry, &mut bytes).unwrap();
@@ -101,7 +125,10 @@ fn a_gguf_type_that_cannot_be_read_is_named() {
     let scratch = Scratch::copy_of("fixtures/gguf");
     // The name, one dimension of 32, and then the type.
     let entry = |kind: u8| [b"output_norm.weight\x01\0\0\0\x20\0\0\0\0\0\0\0", &[kind][..]].concat();
-    assert_refused(score(scratch.edit_bytes("llama.gguf", |bytes| replace(bytes, &entry(0), &entry(20)))), &["llama.gguf", "IQ4_NL"]);
+    assert_refused(
+        score(scratch.edit_bytes("llama.gguf", |bytes| replace(bytes, &entry(0), &entry(20)))),
+        &["llama.gguf", "IQ4_NL"],
+    );
 }
 
 #[test]
@@ -115,7 +142,9 @@ fn a_folder_with_no_tokenizer_asks_for_one_and_a_missing_gpu_is_an_error() {
 #[test]
 fn the_settings_of_generation_config_are_not_applied() {
     let scratch = Scratch::copy_of("fixtures/models/llama");
-    let outputs = || column(&scratch.evaltest("gsm8k --model @ --tokenizer fixtures/tokenizer --data fixtures/sums.jsonl --max-new-tokens 30 --no-cache").record(), "output");
+    let outputs = || {
+        column(&scratch.evaltest("gsm8k --model @ --tokenizer fixtures/tokenizer --data fixtures/sums.jsonl --max-new-tokens 30 --no-cache").record(), "output")
+    };
     let plain = outputs();
     scratch.write("generation_config.json", r#"{"repetition_penalty": 5.0, "do_sample": true, "temperature": 3.0}"#);
     assert_eq!(outputs(), plain);

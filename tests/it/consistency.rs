@@ -34,15 +34,20 @@ impl LanguageModel for Averager {
     fn logits(&self, tokens: &[u32]) -> Result<Logits> {
         static CALLS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
         let noise = if self.0 == Bug::Dropout { CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) } else { 0 };
-        let values: Vec<f32> = tokens.iter().enumerate().map(|(position, &token)| value(token, position + noise)).collect();
-        let rows = (1..=tokens.len()).map(|seen| head(if self.0 == Bug::NoCausalMask { &values } else { &values[..seen] }));
+        let values: Vec<f32> =
+            tokens.iter().enumerate().map(|(position, &token)| value(token, position + noise)).collect();
+        let rows =
+            (1..=tokens.len()).map(|seen| head(if self.0 == Bug::NoCausalMask { &values } else { &values[..seen] }));
         Ok(rows.skip(usize::from(self.0 == Bug::MissingRow && tokens.len() > 1)).collect())
     }
 
     fn batch_logits(&self, batch: &[&[u32]]) -> Result<Vec<Logits>> {
         let longest = batch.iter().map(|tokens| tokens.len()).max().unwrap();
         let padding = |tokens: &[u32]| if self.0 == Bug::LeakingPadding { longest - tokens.len() } else { 0 };
-        batch.iter().map(|tokens| Ok(self.logits(&[&vec![0; padding(tokens)], *tokens].concat())?.split_off(padding(tokens)))).collect()
+        batch
+            .iter()
+            .map(|tokens| Ok(self.logits(&[&vec![0; padding(tokens)], *tokens].concat())?.split_off(padding(tokens))))
+            .collect()
     }
 
     fn decoding(&self) -> Option<Box<dyn Decoding + '_>> {
@@ -81,7 +86,8 @@ fn one_method_generates_what_a_cache_does() {
         }
     }
     let task = Gsm8k::from_file("fixtures/sums.jsonl").unwrap().max_new_tokens(20).samples(3);
-    let [cached, least] = [&Averager(Bug::None) as &dyn LanguageModel, &Least].map(|model| task.run(&on_text(model)).unwrap().to_json());
+    let [cached, least] =
+        [&Averager(Bug::None) as &dyn LanguageModel, &Least].map(|model| task.run(&on_text(model)).unwrap().to_json());
     assert_eq!(column(&cached, "candidates"), column(&least, "candidates"));
     assert_ne!(cached["items"][0]["output"], "");
 }

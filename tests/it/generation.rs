@@ -16,7 +16,11 @@ fn candidates(item: &Value, key: &str) -> Vec<Value> {
 
 #[test]
 fn each_output_says_why_it_ended() {
-    let texts = ["a: 4 dollars.\n\nquestion: 3 cats", "b: see the question first.\n#### 4", "c: 1 2 3 4 5 6 7 8 9 1 2 3 4 5 6 7 8 9"];
+    let texts = [
+        "a: 4 dollars.\n\nquestion: 3 cats",
+        "b: see the question first.\n#### 4",
+        "c: 1 2 3 4 5 6 7 8 9 1 2 3 4 5 6 7 8 9",
+    ];
     let task = Task::new("toy", ["a:", "b:", "c:"].map(case)).stop(["\n\nquestion"]).max_new_tokens(32);
     let record = task.run(&on_text(&Reciter(texts.map(String::from).into()))).unwrap().to_json();
     assert_eq!(column(&record, "output"), json!([" 4 dollars.", &texts[1][2..], &texts[2][2..34]]));
@@ -26,7 +30,8 @@ fn each_output_says_why_it_ended() {
 
 #[test]
 fn new_tokens_take_their_room_from_the_start_of_the_prompt() {
-    let (model, task) = (Uniform { context: Some(16), ..Uniform::default() }, Task::new("toy", [case("01234567890123456789")]));
+    let (model, task) =
+        (Uniform { context: Some(16), ..Uniform::default() }, Task::new("toy", [case("01234567890123456789")]));
     assert_refused(task.clone().max_new_tokens(16).run(&on_text(&model)), &["no room", "16"]);
     assert_eq!(task.max_new_tokens(4).run(&on_text(&model)).unwrap().to_json()["truncated"], 1);
     assert_eq!(model.seen.take(), ["890123456789"]);
@@ -44,7 +49,10 @@ fn errors_are_sorted_by_numbers_and_not_by_substrings() {
         (7, "", Some("reasoning")),
     ];
     let task = Gsm8k::task(graded.map(|(gold, ..)| Generation::new("q", Grader::numeric(gold))).into());
-    assert_eq!(column(&task.grade(graded.map(|(_, output, _)| output)).unwrap().to_json(), "error_type"), json!(graded.map(|(.., kind)| kind)));
+    assert_eq!(
+        column(&task.grade(graded.map(|(_, output, _)| output)).unwrap().to_json(), "error_type"),
+        json!(graded.map(|(.., kind)| kind))
+    );
     assert_refused(task.grade(["4"]), &["7", "1"]);
 }
 
@@ -68,14 +76,19 @@ fn a_reranker_is_reported_beside_the_first_the_vote_and_any() {
     let reranker = Reranker::new("likes four", |text| Ok(f64::from(text == "a:|4"))).template("{question}|{solution}");
     let task = Task::new("toy", [case("a:")]).max_new_tokens(1).samples(1000).temperature(1.0).rerank(reranker);
     let report = task.run(&on_text(&Reciter(vec!["a:7".into()]))).unwrap();
-    let values = [ExactMatch, ExactMatchWithVerifier, VerifierImprovement, ExactMatchMajority, ExactMatchAny].map(|metric| report.value(metric).unwrap());
+    let values = [ExactMatch, ExactMatchWithVerifier, VerifierImprovement, ExactMatchMajority, ExactMatchAny]
+        .map(|metric| report.value(metric).unwrap());
     assert_eq!(values, [0.0, 1.0, 1.0, 0.0, 1.0]);
     assert_eq!(report.to_json()["protocol"]["reranker"]["text"], "{question}|{solution}");
 }
 
 #[test]
 fn every_kind_of_grader_grades() {
-    let value = |grader: Grader, metric| Task::new("toy", ["a", "b"].map(|prompt| Generation::new(prompt, grader.clone()))).grade([" Paris\n", "in Rome"])?.value(metric);
+    let value = |grader: Grader, metric| {
+        Task::new("toy", ["a", "b"].map(|prompt| Generation::new(prompt, grader.clone())))
+            .grade([" Paris\n", "in Rome"])?
+            .value(metric)
+    };
     assert_eq!(value(Grader::exact("Paris"), ExactMatch).unwrap(), 0.5);
     assert_eq!(value(Grader::pattern("(?i)rome|paris"), ExactMatch).unwrap(), 1.0);
     assert_near(&value(Grader::score(|output| output.len() as f64), MeanScore).unwrap().into(), 7.0, 0.0);

@@ -26,7 +26,10 @@ fn the_way_a_file_was_saved_changes_nothing() {
         ("old-mac.csv", "text,count\r\"hello, there\",1\rcafé,2\r"),
         ("plain.tsv", "text\tcount\nhello, there\t1\ncafé\t2\n"),
         ("tabs.txt", "text\tcount\r\nhello, there\t1\r\ncafé\t2\r\n"),
-        ("lines.jsonl", "\u{feff}{\"text\": \"hello, there\", \"count\": 1}\r\n\r\n{\"Count\": \"2\", \"TEXT\": \"caf\\u00e9\"}"),
+        (
+            "lines.jsonl",
+            "\u{feff}{\"text\": \"hello, there\", \"count\": 1}\r\n\r\n{\"Count\": \"2\", \"TEXT\": \"caf\\u00e9\"}",
+        ),
         ("array.json", "[\n {\"text\": \"hello, there\", \"count\": 1},\n {\"text\": \"café\", \"count\": 2}\n]\n"),
     ];
     for (name, contents) in files {
@@ -36,7 +39,10 @@ fn the_way_a_file_was_saved_changes_nothing() {
 
 #[test]
 fn a_quote_in_a_tsv_is_text() {
-    assert_eq!(read("a.tsv", "text\tcount\n\"never closed\t1\nnext\t2\n").unwrap(), [("\"never closed".into(), 1), ("next".into(), 2)]);
+    assert_eq!(
+        read("a.tsv", "text\tcount\n\"never closed\t1\nnext\t2\n").unwrap(),
+        [("\"never closed".into(), 1), ("next".into(), 2)]
+    );
 }
 
 #[test]
@@ -64,10 +70,25 @@ fn labels_may_be_words_or_numbers_and_every_format_gives_the_same_ids() {
     };
     let from_parquet = items("fixtures/parquet/glue.parquet".into());
     assert_eq!(items(scratch.write("a.tsv", "sentence\tlabel\na fine film . \t1\ndull . \t0\n")), from_parquet);
-    assert_eq!(items(scratch.write("a.csv", "Label,Sentence\nPositive,a fine film . \nnegative,dull . \n")), from_parquet);
+    assert_eq!(
+        items(scratch.write("a.csv", "Label,Sentence\nPositive,a fine film . \nnegative,dull . \n")),
+        from_parquet
+    );
 }
 
 #[test]
 fn hidden_labels_point_to_the_validation_split() {
-    assert_refused(Sst2::from_file(Scratch::new().write("test.tsv", "sentence\tlabel\nfine\t-1\n")), &["test.tsv:2", "validation"]);
+    assert_refused(
+        Sst2::from_file(Scratch::new().write("test.tsv", "sentence\tlabel\nfine\t-1\n")),
+        &["test.tsv:2", "validation"],
+    );
+}
+
+#[test]
+fn a_list_in_a_cell_may_be_json_or_python() {
+    let cells = [r#"["it's", "\"a\"\u00a0"]"#, r#"["it's", '"a"\xa0']"#, r#"['it\'s' '"a"\xa0']"#];
+    let table = String::from_iter(cells.map(|cell| format!("\"{}\"\n", cell.replace('"', "\"\""))));
+    let lists =
+        Vec::from_iter(rows::<(Vec<String>,)>(Scratch::new().write("a.csv", table)).unwrap().map(|(list,)| list));
+    assert_eq!(lists, [["it's", "\"a\"\u{a0}"]; 3]);
 }

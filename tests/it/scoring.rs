@@ -30,7 +30,11 @@ fn the_space_may_be_on_either_side_of_the_join() {
 #[test]
 fn a_token_that_spans_the_join_is_scored() {
     // "answer" is one token, and "ansa" is two.
-    assert_near(&logprobs("ans", ["wer", "a"], "", &on_text(&Uniform::default())), json!([-61_f64.ln(), -2.0 * 61_f64.ln()]), 1e-9);
+    assert_near(
+        &logprobs("ans", ["wer", "a"], "", &on_text(&Uniform::default())),
+        json!([-61_f64.ln(), -2.0 * 61_f64.ln()]),
+        1e-9,
+    );
 }
 
 #[test]
@@ -46,7 +50,8 @@ fn there_is_exactly_one_bos() {
     scratch.edit_json("tokenizer.json", |tokenizer| {
         let single = json!([{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
         let special = json!({"<s>": {"id": "<s>", "ids": [2], "tokens": ["<s>"]}});
-        tokenizer["post_processor"] = json!({"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special});
+        tokenizer["post_processor"] =
+            json!({"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special});
     });
     let (model, task) = (Uniform::default(), Task::new("toy", [Choice::new("hi", ["x", "y"]).separator("").answer(0)]));
     for task in [task.clone(), task.instruction("be kind").shots(Shots::first(1, [question(1)])).chat()] {
@@ -80,7 +85,9 @@ fn a_case_is_never_among_its_own_shots() {
 
 #[test]
 fn seeded_shots_depend_on_the_case_alone() {
-    let task = |cases: std::ops::Range<usize>| Task::new("toy", cases.map(question)).shots(Shots::seeded(3, 5, (0..20).map(question)));
+    let task = |cases: std::ops::Range<usize>| {
+        Task::new("toy", cases.map(question)).shots(Shots::seeded(3, 5, (0..20).map(question)))
+    };
     let (all, alone) = (prompts(&task(0..20)), prompts(&task(7..8)));
     assert!(all.contains(&alone[0]) && alone[0].matches("q7:").count() == 1);
     assert!(all.iter().any(|prompt| prompt[..4] != alone[0][..4]));
@@ -88,7 +95,8 @@ fn seeded_shots_depend_on_the_case_alone() {
 
 #[test]
 fn a_subset_barely_moves_when_a_row_is_added() {
-    let [before, after] = [100, 101].map(|count| prompts(&Task::new("toy", (0..count).rev().map(question)).subset(20, 3)));
+    let [before, after] =
+        [100, 101].map(|count| prompts(&Task::new("toy", (0..count).rev().map(question)).subset(20, 3)));
     assert!(before.len() == 20 && after.iter().filter(|prompt| !before.contains(prompt)).count() <= 1);
 }
 
@@ -97,9 +105,19 @@ fn metrics_are_given_by_group_and_a_gate_may_sit_on_its_threshold() {
     let cases = (0..6).map(|number| question(number).group(if number < 2 { "easy" } else { "hard" }));
     let model = Reciter(["q0: yes", "q1: no", "q2: yes", "q3: yes", "q4: no", "q5: yes"].map(String::from).into());
     let report = Task::new("toy", cases).run(&on_text(&model)).unwrap();
-    report.clone().require(Accuracy.in_group("easy").at_least(1.0)).require(Accuracy.in_group("hard").at_most(0.25)).check().unwrap();
+    report
+        .clone()
+        .require(Accuracy.in_group("easy").at_least(1.0))
+        .require(Accuracy.in_group("hard").at_most(0.25))
+        .check()
+        .unwrap();
     assert!(report.clone().require(Accuracy.in_group("hard").at_least(0.26)).check().unwrap_err().is_failed_gate());
-    for gate in [ExactMatch.at_least(0.1), Accuracy.in_group("other").at_least(0.1), Accuracy.at_least(55.0), Accuracy.at_most(f64::NAN)] {
+    for gate in [
+        ExactMatch.at_least(0.1),
+        Accuracy.in_group("other").at_least(0.1),
+        Accuracy.at_least(55.0),
+        Accuracy.at_most(f64::NAN),
+    ] {
         assert!(!report.clone().require(gate).check().unwrap_err().is_failed_gate());
     }
 }
@@ -118,7 +136,14 @@ fn bad_cases_are_refused_before_any_work() {
 #[test]
 fn a_variable_prints_one_case_with_its_tokens() {
     let scratch = Scratch::new();
-    scratch.write("own.csv", "id,prompt,choices,answer\na,one,\"[\"\"yes\"\", \"\"no\"\"]\",0\nb,two,\"['yes', 'no']\",1\n");
-    let mut command = scratch.evaltest("run choice --data @own.csv --model fixtures/models/llama --tokenizer fixtures/tokenizer");
-    assert_says(&command.env("EVALTEST_CASE", "b").exits(3), &["prompt: \"two\"", &format!("{:?}", encode("two")), "no verdict"]);
+    scratch.write(
+        "own.csv",
+        "id,prompt,choices,answer\na,one,\"[\"\"yes\"\", \"\"no\"\"]\",0\nb,two,\"['yes', 'no']\",1\n",
+    );
+    let mut command =
+        scratch.evaltest("run choice --data @own.csv --model fixtures/models/llama --tokenizer fixtures/tokenizer");
+    assert_says(
+        &command.env("EVALTEST_CASE", "b").exits(3),
+        &["prompt: \"two\"", &format!("{:?}", encode("two")), "no verdict"],
+    );
 }

@@ -76,7 +76,8 @@ impl Config {
     /// Refuses a setting that would change the maths and is not implemented, unless it has this harmless value.
     pub fn allow_only(&self, key: &str, harmless: impl Into<Value>) -> Result<()> {
         let harmless = harmless.into();
-        let is_harmless = |value: &Value| *value == harmless || value.as_f64().is_some() && value.as_f64() == harmless.as_f64();
+        let is_harmless =
+            |value: &Value| *value == harmless || value.as_f64().is_some() && value.as_f64() == harmless.as_f64();
         match self.values.get(key) {
             Some(value) if !value.is_null() && !is_harmless(value) => Err(self.unsupported(key, value)),
             _ => Ok(()),

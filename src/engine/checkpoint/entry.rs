@@ -40,11 +40,19 @@ pub struct Data {
 
 impl Entry {
     /// With no strides, the last dimension is the contiguous one.
-    pub fn new(file: &Input, offset: u64, shape: Vec<usize>, strides: Option<Vec<usize>>, format: Format) -> Result<Self> {
+    pub fn new(
+        file: &Input,
+        offset: u64,
+        shape: Vec<usize>,
+        strides: Option<Vec<usize>>,
+        format: Format,
+    ) -> Result<Self> {
         let absurd = || error!("{file} is damaged: it declares a tensor of shape {shape:?}");
         let count = shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size.max(1))).ok_or_else(absurd)?;
         let strides = strides.unwrap_or_else(|| (1..=shape.len()).map(|next| shape[next..].iter().product()).collect());
-        let reach = |reach: usize, (size, stride): (&usize, &usize)| reach.checked_add(size.saturating_sub(1).checked_mul(*stride)?);
+        let reach = |reach: usize, (size, stride): (&usize, &usize)| {
+            reach.checked_add(size.saturating_sub(1).checked_mul(*stride)?)
+        };
         let span = shape.iter().zip(&strides).try_fold(1, reach).ok_or_else(absurd)?;
         let (values_per_block, bytes_per_block) = format.block();
         if strides.len() != shape.len() || shape.last().is_some_and(|columns| columns % values_per_block != 0) {
@@ -141,7 +149,9 @@ impl Data {
         let stored = &self.bytes.as_chunks::<N>().0[row * self.strides[0]..];
         match self.strides[1] {
             0 | 1 => values.iter_mut().zip(stored).for_each(|(value, bytes)| *value = decode(*bytes)),
-            step => values.iter_mut().zip(stored.iter().step_by(step)).for_each(|(value, bytes)| *value = decode(*bytes)),
+            step => {
+                values.iter_mut().zip(stored.iter().step_by(step)).for_each(|(value, bytes)| *value = decode(*bytes))
+            }
         }
     }
 }

@@ -19,8 +19,30 @@ const ARCHITECTURES: [&str; 6] = ["llama", "qwen2", "qwen3", "phi3", "gemma2", "
 
 /// The format's names of the types that candle does not read, from number 16 on.
 const OTHER_TYPES: [&str; 24] = [
-    "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8", "I16", "I32", "I64", "F64", "IQ1_M",
-    "BF16", "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0", "TQ2_0", "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",
+    "IQ2_XXS",
+    "IQ2_XS",
+    "IQ3_XXS",
+    "IQ1_S",
+    "IQ4_NL",
+    "IQ3_S",
+    "IQ2_S",
+    "IQ4_XS",
+    "I8",
+    "I16",
+    "I32",
+    "I64",
+    "F64",
+    "IQ1_M",
+    "BF16",
+    "Q4_0_4_4",
+    "Q4_0_4_8",
+    "Q4_0_8_8",
+    "TQ1_0",
+    "TQ2_0",
+    "IQ4_NL_4_4",
+    "IQ4_NL_4_8",
+    "IQ4_NL_8_8",
+    "MXFP4",
 ];
 
 /// Settings under the architecture's prefix, and what Transformers calls them.
@@ -53,10 +75,20 @@ pub fn open(name: &Path) -> Result<Checkpoint> {
     }
     let architecture: String = metadata.require("general.architecture")?;
     let known = ARCHITECTURES.contains(&architecture.as_str());
-    ensure!(known, "{file}: the architecture {architecture:?} is not supported in GGUF; these are: {}", ARCHITECTURES.join(", "));
+    ensure!(
+        known,
+        "{file}: the architecture {architecture:?} is not supported in GGUF; these are: {}",
+        ARCHITECTURES.join(", ")
+    );
     let config = translate_config(&architecture, &metadata, &mut entries)?;
-    let entries = entries.into_iter().map(|(name, entry)| (translate_name(&architecture, &name).unwrap_or(name), entry));
-    Ok(Checkpoint { config, tensors: Tensors::new(&file, entries.collect()), container: Container::Gguf(metadata), sources })
+    let entries =
+        entries.into_iter().map(|(name, entry)| (translate_name(&architecture, &name).unwrap_or(name), entry));
+    Ok(Checkpoint {
+        config,
+        tensors: Tensors::new(&file, entries.collect()),
+        container: Container::Gguf(metadata),
+        sources,
+    })
 }
 
 fn read(file: &Input) -> Result<(Config, BTreeMap<String, Entry>)> {
@@ -67,7 +99,10 @@ fn read(file: &Input) -> Result<(Config, BTreeMap<String, Entry>)> {
         Ok(Err(cause)) => match cause.to_string().lines().next().unwrap_or_default() {
             cause if let Some(number) = cause.strip_prefix("unknown dtype for tensor ") => {
                 let name = number.parse().ok().and_then(|number: usize| OTHER_TYPES.get(number.checked_sub(16)?));
-                bail!("{file}: the tensor type {} is not supported; use Q4_0 to Q8_0, or a K type", name.unwrap_or(&number))
+                bail!(
+                    "{file}: the tensor type {} is not supported; use Q4_0 to Q8_0, or a K type",
+                    name.unwrap_or(&number)
+                )
             }
             cause => bail!("{file} is cut short, or is not a GGUF file: {cause}"),
         },
@@ -109,7 +144,8 @@ fn to_json(value: Stored) -> Value {
 
 fn translate_config(architecture: &str, metadata: &Config, entries: &mut BTreeMap<String, Entry>) -> Result<Config> {
     let prefix = format!("{architecture}.");
-    let own = metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.to_owned(), value.clone())));
+    let own =
+        metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.to_owned(), value.clone())));
     let own = Config::new(&metadata.name, own.collect());
     own.allow_only("expert_count", 0)?;
     own.allow_only("attention.causal", true)?;
@@ -118,7 +154,8 @@ fn translate_config(architecture: &str, metadata: &Config, entries: &mut BTreeMa
     own.allow_only("attention.value_length", width)?;
     // The files omit the attention scale. It is the head's width, except in the 27B models.
     let is_27b = matches!((architecture, own.size("block_count")?), ("gemma2", 46) | ("gemma3", 62));
-    let embedding = entries.get("token_embd.weight").ok_or_else(|| own.error("the tensor token_embd.weight is missing"))?;
+    let embedding =
+        entries.get("token_embd.weight").ok_or_else(|| own.error("the tensor token_embd.weight is missing"))?;
     let ends = [metadata.get::<u32>("tokenizer.ggml.eos_token_id")?, metadata.get("tokenizer.ggml.eot_token_id")?];
     let derived = json!({
         "model_type": match architecture {
@@ -157,7 +194,8 @@ fn translate_scaling(own: &Config, entries: &mut BTreeMap<String, Entry>) -> Res
         ("" | "none", None) => "default".to_owned(),
         (kind, None) => kind.to_owned(),
     };
-    for setting in ["rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_ext_factor", "rope.scaling.yarn_attn_factor"] {
+    for setting in ["rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_ext_factor", "rope.scaling.yarn_attn_factor"]
+    {
         own.allow_only(setting, Value::Null)?;
     }
     if kind != "longrope" {

@@ -32,7 +32,9 @@ impl Adapter {
         refuse_variants(config)?;
         let mut entries = strip_prefix(entries, "base_model.model.")?;
         let mut updates = BTreeMap::new();
-        for (first, second, embedding) in [(".lora_A.weight", ".lora_B.weight", false), (".lora_embedding_A", ".lora_embedding_B", true)] {
+        for (first, second, embedding) in
+            [(".lora_A.weight", ".lora_B.weight", false), (".lora_embedding_A", ".lora_embedding_B", true)]
+        {
             let firsts: Vec<(String, Entry)> = entries.extract_if(.., |name, _| name.ends_with(first)).collect();
             for (name, a) in firsts {
                 let module = name.trim_end_matches(first);
@@ -40,14 +42,21 @@ impl Adapter {
                 let b = b.ok_or_else(|| error!("{}: the tensor {module}{second} is missing", a.file))?;
                 a.ensure_numeric(&name).and(b.ensure_numeric(&name))?;
                 let matrices = a.shape.len() == 2 && b.shape.len() == 2 && a.shape[0] == b.shape[1] && a.shape[0] > 0;
-                ensure!(matrices, "{}: the factors of {module} have the shapes {:?} and {:?}", a.file, a.shape, b.shape);
+                ensure!(
+                    matrices,
+                    "{}: the factors of {module} have the shapes {:?} and {:?}",
+                    a.file,
+                    a.shape,
+                    b.shape
+                );
                 let scale = scale(config, module, a.shape[0])?;
                 let (left, right) = if embedding { (a.transposed(), b.transposed()) } else { (b, a) };
                 updates.insert(format!("{module}.weight"), Update { left, right, scale });
             }
         }
         ensure!(!updates.is_empty(), "{}: the adapter has no LoRA tensors", config.name);
-        let replacements = entries.into_iter().map(|(name, entry)| (name.replace(".base_layer.", "."), entry)).collect();
+        let replacements =
+            entries.into_iter().map(|(name, entry)| (name.replace(".base_layer.", "."), entry)).collect();
         Ok(Self { updates, replacements })
     }
 
@@ -69,7 +78,11 @@ impl Adapter {
     pub fn update(&mut self, name: &str, shape: &[usize]) -> Result<Option<LowRank>> {
         let Some(Update { left, right, scale }) = self.updates.remove(name) else { return Ok(None) };
         let found = [left.shape[0], right.shape[1]];
-        ensure!(found == shape, "{}: the update of {name} has the shape {found:?}, but the base has {shape:?}", left.file);
+        ensure!(
+            found == shape,
+            "{}: the update of {name} has the shape {found:?}, but the base has {shape:?}",
+            left.file
+        );
         Ok(Some(LowRank { left: Weight::new(left, None), right: Weight::new(right, None), scale }))
     }
 
@@ -83,12 +96,16 @@ fn refuse_variants(config: &Config) -> Result<()> {
     for switch in ["use_dora", "use_qalora", "use_bdlora", "lora_bias", "ensure_weight_tying"] {
         config.allow_only(switch, false)?;
     }
-    for setting in ["layer_replication", "alora_invocation_tokens", "trainable_token_indices", "target_parameters", "arrow_config"] {
+    for setting in
+        ["layer_replication", "alora_invocation_tokens", "trainable_token_indices", "target_parameters", "arrow_config"]
+    {
         config.allow_only(setting, Value::Null)?;
     }
     // The other ways to initialise also change the base, and the adapter does not hold that change.
     match config.or("init_lora_weights", Value::Null)? {
-        Value::String(way) if !["gaussian", "eva", "orthogonal"].contains(&way.as_str()) => Err(config.unsupported("init_lora_weights", way)),
+        Value::String(way) if !["gaussian", "eva", "orthogonal"].contains(&way.as_str()) => {
+            Err(config.unsupported("init_lora_weights", way))
+        }
         _ => Ok(()),
     }
 }

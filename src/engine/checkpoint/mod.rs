@@ -58,7 +58,8 @@ impl Checkpoint {
         // A merged model that still has its adapter's config beside it needs no base.
         if let Some(folder) = folder {
             let config = folder.find("config.json")?;
-            let weights = if config.is_some() { weights_in(&folder, ["model.safetensors", "pytorch_model.bin"])? } else { None };
+            let weights =
+                if config.is_some() { weights_in(&folder, ["model.safetensors", "pytorch_model.bin"])? } else { None };
             return match (config, weights) {
                 (Some(config), Some((entries, sources))) => {
                     ensure!(base.is_none(), "{folder} is a whole model, so it takes no base");
@@ -94,7 +95,11 @@ impl Checkpoint {
     pub fn ensure_trainer_version(&self, version: u64) -> Result<()> {
         let Container::Torch(counters) = &self.container else { return Ok(()) };
         let found = counters.get("format_version").unwrap_or(&Value::Null);
-        ensure!(*found == version, "{}: format_version is {found}, and only {version} is supported", self.sources[0].file);
+        ensure!(
+            *found == version,
+            "{}: format_version is {found}, and only {version} is supported",
+            self.sources[0].file
+        );
         Ok(())
     }
 
@@ -104,8 +109,15 @@ impl Checkpoint {
         // Optimizer state is twice the size of the weights, so it is not even hashed.
         let ranges = entries.values().map(Entry::range).chain([archive.pickle_range()]).collect();
         let source = Source { label: "config and tensors".to_owned(), file: file.clone(), ranges: Some(ranges) };
-        let counters = ["format_version", "step", "tokens_seen"].into_iter().filter_map(|key| Some((key.to_owned(), archive.plain(key)?)));
-        Ok(Self { config, tensors: Tensors::new(file, entries), container: Container::Torch(counters.collect()), sources: vec![source] })
+        let counters = ["format_version", "step", "tokens_seen"]
+            .into_iter()
+            .filter_map(|key| Some((key.to_owned(), archive.plain(key)?)));
+        Ok(Self {
+            config,
+            tensors: Tensors::new(file, entries),
+            container: Container::Torch(counters.collect()),
+            sources: vec![source],
+        })
     }
 
     fn adapted(folder: Folder, settings: &Input, base: Option<&Path>) -> Result<Self> {
@@ -116,7 +128,9 @@ impl Checkpoint {
         let base = match (base, config.get::<String>("revision")?) {
             (Some(base), _) => base.to_owned(),
             (None, None) => config.require("base_model_name_or_path")?,
-            (None, Some(revision)) => PathBuf::from(format!("{}@{revision}", config.require::<String>("base_model_name_or_path")?)),
+            (None, Some(revision)) => {
+                PathBuf::from(format!("{}@{revision}", config.require::<String>("base_model_name_or_path")?))
+            }
         };
         let open_base = || {
             let base_folder = Folder::open(&base)?;
@@ -124,7 +138,8 @@ impl Checkpoint {
             ensure!(base_folder.find("adapter_config.json")?.is_none(), "{base_folder} is itself an adapter");
             Self::open(&base, None)
         };
-        let mut model = open_base().context(format_args!("the base of {folder}, which --base-model or EVALTEST_BASE_MODEL can replace"))?;
+        let mut model = open_base()
+            .context(format_args!("the base of {folder}, which --base-model or EVALTEST_BASE_MODEL can replace"))?;
         model.tensors.adapt(adapter);
         model.sources.extend(sources.into_iter().chain([Source::whole("adapter_config.json", settings)]));
         if let Container::Folders(folders) = &mut model.container {
@@ -156,7 +171,8 @@ fn weights_in(folder: &Folder, names: [&str; 2]) -> Result<Option<Weights>> {
         let places: BTreeMap<String, String> = Config::read(&index)?.require("weight_map")?;
         let (mut entries, mut sources) = (BTreeMap::new(), Vec::new());
         for shard in places.values().collect::<BTreeSet<_>>() {
-            let file = folder.find(shard)?.ok_or_else(|| error!("{index} names the shard {shard}, which is missing"))?;
+            let file =
+                folder.find(shard)?.ok_or_else(|| error!("{index} names the shard {shard}, which is missing"))?;
             for (tensor, entry) in entries_of(&file)? {
                 if let Some(other) = entries.insert(tensor.clone(), entry) {
                     bail!("the tensor {tensor} is in both {} and {file}", other.file);

@@ -24,7 +24,11 @@ pub enum Object {
     /// Keys and values in turn.
     Dict(Vec<Id>),
     Global(String),
-    Call { function: Id, arguments: Id, state: Option<Id> },
+    Call {
+        function: Id,
+        arguments: Id,
+        state: Option<Id>,
+    },
     Persistent(Id),
     /// Bytes, or an integer beyond 64 bits.
     Opaque,
@@ -37,7 +41,8 @@ pub struct Pickle {
 
 impl Pickle {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let mut machine = Machine { bytes, objects: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
+        let mut machine =
+            Machine { bytes, objects: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
         loop {
             match machine.take(1)?[0] {
                 b'.' => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
@@ -79,7 +84,9 @@ impl Pickle {
         *budget -= cost;
         Ok(match self.get(id) {
             Object::Plain(value) => value.clone(),
-            Object::Sequence(items) => items.iter().map(|&item| self.json_within(item, depth - 1, budget)).collect::<Result<_>>()?,
+            Object::Sequence(items) => {
+                items.iter().map(|&item| self.json_within(item, depth - 1, budget)).collect::<Result<_>>()?
+            }
             Object::Dict(items) => {
                 *budget = budget.saturating_sub(items.len());
                 let fields = self.entries(id).into_iter().map(|(key, value)| {
@@ -127,7 +134,9 @@ impl<'a> Machine<'a> {
             b'c' => Object::Global(format!("{}.{}", self.line()?, self.line()?)),
             0x93 => {
                 let parts = self.last(2)?;
-                let text = |id: Id| if let Object::Plain(Value::String(text)) = &self.objects[id] { text.as_str() } else { "" };
+                let text = |id: Id| {
+                    if let Object::Plain(Value::String(text)) = &self.objects[id] { text.as_str() } else { "" }
+                };
                 Object::Global(format!("{:.200}.{:.200}", text(parts[0]), text(parts[1])))
             }
             b'Q' => Object::Persistent(self.pop()?),
@@ -155,7 +164,11 @@ impl<'a> Machine<'a> {
             b'1' => drop(self.since_mark()?),
             b'2' => self.stack.push(self.top()?),
             b'q' | b'r' | 0x94 => {
-                let key = if code == 0x94 { self.memo.len() as u64 } else { self.unsigned(if code == b'q' { 1 } else { 4 })? };
+                let key = if code == 0x94 {
+                    self.memo.len() as u64
+                } else {
+                    self.unsigned(if code == b'q' { 1 } else { 4 })?
+                };
                 self.memo.insert(key, self.top()?);
             }
             b'h' | b'j' => {

@@ -43,7 +43,8 @@ impl Tensors {
 
     /// Drops a prefix from each name that has it: a model can be saved with its head or without.
     pub fn strip_prefix(&mut self, prefix: &str) -> Result<()> {
-        self.entries = strip_prefix(std::mem::take(&mut self.entries), prefix).map_err(|cause| error!("{}: {cause}", self.name))?;
+        self.entries = strip_prefix(std::mem::take(&mut self.entries), prefix)
+            .map_err(|cause| error!("{}: {cause}", self.name))?;
         self.adapter.strip_prefix(prefix)
     }
 
@@ -81,11 +82,19 @@ impl Tensors {
     }
 
     pub fn layer_norm(&mut self, module: &str, width: usize, epsilon: f32) -> Result<Norm> {
-        Ok(Norm { bias: Some(self.values(&format!("{module}.bias"), &[width])?), ..self.rms_norm(module, width, epsilon)? })
+        Ok(Norm {
+            bias: Some(self.values(&format!("{module}.bias"), &[width])?),
+            ..self.rms_norm(module, width, epsilon)?
+        })
     }
 
     /// The embedding, and the output head unless it is the same matrix.
-    pub fn embedding_and_head(&mut self, modules: [&str; 2], shape: [usize; 2], tied: bool) -> Result<(Linear, Option<Linear>)> {
+    pub fn embedding_and_head(
+        &mut self,
+        modules: [&str; 2],
+        shape: [usize; 2],
+        tied: bool,
+    ) -> Result<(Linear, Option<Linear>)> {
         let [embedding, head] = modules.map(|module| format!("{module}.weight"));
         // An adapter changes one of a tied pair and not the other.
         let separate = !tied || self.adapter.changes(&embedding) || self.adapter.changes(&head);
@@ -98,7 +107,10 @@ impl Tensors {
             let names = [Some(&embedding), separate.then_some(&head)];
             self.entries.extend(names.into_iter().flatten().cloned().cartesian_product(copies.first().cloned()));
         }
-        Ok((self.linear(modules[0], shape, false)?, separate.then(|| self.linear(modules[1], shape, false)).transpose()?))
+        Ok((
+            self.linear(modules[0], shape, false)?,
+            separate.then(|| self.linear(modules[1], shape, false)).transpose()?,
+        ))
     }
 
     pub fn finish(&self) -> Result<()> {
@@ -129,7 +141,10 @@ impl Tensors {
             expected.reverse();
         }
         let (file, found) = (&entry.file, &entry.shape);
-        ensure!(*found == expected, "{file}: the tensor {name} has the shape {found:?}, but the config implies {expected:?}");
+        ensure!(
+            *found == expected,
+            "{file}: the tensor {name} has the shape {found:?}, but the config implies {expected:?}"
+        );
         entry.ensure_numeric(name)?;
         self.taken.insert(name.to_owned(), entry.clone());
         let entry = if layout == Layout::InputsFirst { entry.transposed() } else { entry };

@@ -41,31 +41,47 @@ impl Archive {
             let range = start..start.saturating_add(member.size());
             let stored = member.compression() == CompressionMethod::Stored;
             match name.split('/').collect::<Vec<_>>()[..] {
-                [_, "data.pkl"] | [_, "data", _] if !stored => bail!("{file} has been compressed again since torch.save wrote it"),
+                [_, "data.pkl"] | [_, "data", _] if !stored => {
+                    bail!("{file} has been compressed again since torch.save wrote it")
+                }
                 [_, "data.pkl"] => pickle = Some(range),
                 [_, "data", key] => drop(storages.insert(key.to_owned(), range)),
-                [_, "byteorder"] if stored && member.size() == 3 => bail!("{file} is big-endian, which is not supported"),
+                [_, "byteorder"] if stored && member.size() == 3 => {
+                    bail!("{file} is big-endian, which is not supported")
+                }
                 _ => {}
             }
         }
-        let range = pickle.ok_or_else(|| error!("{file} is a zip file with no data.pkl, so not a PyTorch checkpoint"))?;
-        ensure!(range.end - range.start <= PICKLE_LIMIT, "{file}: data.pkl is over the limit of {} MiB", PICKLE_LIMIT >> 20);
+        let range =
+            pickle.ok_or_else(|| error!("{file} is a zip file with no data.pkl, so not a PyTorch checkpoint"))?;
+        ensure!(
+            range.end - range.start <= PICKLE_LIMIT,
+            "{file}: data.pkl is over the limit of {} MiB",
+            PICKLE_LIMIT >> 20
+        );
         let pickle = Pickle::parse(&file.read_at(range.start, range.end - range.start)?).context(file)?;
         Ok(Self { file: file.clone(), pickle, pickle_range: range, storages })
     }
 
     /// The tensors under the first key that trainers use for weights, or else at the top level.
     pub fn weights(&self) -> Result<BTreeMap<String, Entry>> {
-        let holder = WEIGHT_KEYS.iter().find_map(|key| self.field(key).filter(|&id| !self.pickle.entries(id).is_empty()));
+        let holder =
+            WEIGHT_KEYS.iter().find_map(|key| self.field(key).filter(|&id| !self.pickle.entries(id).is_empty()));
         let mut entries = BTreeMap::new();
         for (name, id) in self.pickle.entries(holder.unwrap_or(self.pickle.root)) {
             if let Some(arguments) = self.tensor_arguments(id) {
-                let entry = self.entry(arguments).ok_or_else(|| error!("{}: the tensor {name} is damaged", self.file))?;
+                let entry =
+                    self.entry(arguments).ok_or_else(|| error!("{}: the tensor {name} is damaged", self.file))?;
                 entries.insert(name.to_owned(), entry?);
             }
         }
         let looked = WEIGHT_KEYS.join(", ");
-        ensure!(!entries.is_empty(), "{} has no weights under {looked} or at its top level; it has {}", self.file, self.keys());
+        ensure!(
+            !entries.is_empty(),
+            "{} has no weights under {looked} or at its top level; it has {}",
+            self.file,
+            self.keys()
+        );
         strip_prefix(entries, "_orig_mod.").context(&self.file)
     }
 
@@ -106,7 +122,9 @@ impl Archive {
 
     fn tensor_arguments(&self, id: Id) -> Option<&[Id]> {
         let (function, arguments) = match self.call(id)? {
-            (function, [tensor, ..]) if function.starts_with("torch._utils._rebuild_parameter") => self.call(*tensor)?,
+            (function, [tensor, ..]) if function.starts_with("torch._utils._rebuild_parameter") => {
+                self.call(*tensor)?
+            }
             call => call,
         };
         function.starts_with("torch._utils._rebuild_tensor").then_some(arguments)
@@ -116,7 +134,8 @@ impl Archive {
     fn entry(&self, arguments: &[Id]) -> Option<Result<Entry>> {
         let pickle = &self.pickle;
         let number = |id: &Id| pickle.plain(*id)?.as_u64().map(|number| number as usize);
-        let numbers = |id: &Id| pickle.sequence(*id).filter(|ids| ids.len() <= 8)?.iter().map(number).collect::<Option<Vec<_>>>();
+        let numbers =
+            |id: &Id| pickle.sequence(*id).filter(|ids| ids.len() <= 8)?.iter().map(number).collect::<Option<Vec<_>>>();
         let [storage, offset, shape, strides, ..] = arguments else { return None };
         let Object::Persistent(storage) = pickle.get(*storage) else { return None };
         let [_, kind, key, ..] = pickle.sequence(*storage)? else { return None };

@@ -81,13 +81,21 @@ impl Weight {
             Ok(Factors { left, right: update.right.values()? })
         };
         let read = |part: &Part| Ok((part.entry.read()?, part.update.as_deref().map(factors).transpose()?));
-        Ok(Rows { parts: self.parts.iter().map(read).collect::<Result<_>>()?, order: Arc::clone(&self.order), columns: self.columns })
+        Ok(Rows {
+            parts: self.parts.iter().map(read).collect::<Result<_>>()?,
+            order: Arc::clone(&self.order),
+            columns: self.columns,
+        })
     }
 
     /// Every value, row by row.
     pub fn values(&self) -> Result<Vec<f32>> {
         let (rows, mut values) = (self.read()?, vec![0.0; self.rows() * self.columns]);
-        values.par_chunks_mut(self.columns).with_min_len(64).enumerate().for_each(|(row, values)| rows.copy(row, values));
+        values
+            .par_chunks_mut(self.columns)
+            .with_min_len(64)
+            .enumerate()
+            .for_each(|(row, values)| rows.copy(row, values));
         Ok(values)
     }
 }

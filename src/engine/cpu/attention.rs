@@ -19,19 +19,32 @@ use crate::engine::ops::Attention;
 /// Keys whose values are summed together, so that they and their weights stay in the first-level cache.
 const KEYS_PER_PASS: usize = 48;
 
+/// How far ahead of its use a decoding step asks memory for a key.
+const KEYS_AHEAD: usize = 8;
+
 pub fn attend(cpu: &Cpu, qkv: &Matrix, cache: &Cache, segments: &[Segment], attention: &Attention) -> Matrix {
     thread_local!(static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
 
     let (heads, band) = (attention.heads, 2 * lanes(cpu.arch));
     let (bands, owners): (Vec<Range<usize>>, Vec<&Segment>) = segments
         .iter()
-        .flat_map(|segment| segment.rows.clone().step_by(band).map(move |row| (row..segment.rows.end.min(row + band), segment)))
+        .flat_map(|segment| {
+            segment.rows.clone().step_by(band).map(move |row| (row..segment.rows.end.min(row + band), segment))
+        })
         .unzip();
     let mut output = cpu.buffers.matrix(qkv.rows, heads.queries * heads.value_width);
     output.each_piece(&bands, heads.group() * heads.value_width, &|band, key_head, output| {
         let (segment, (keys, values)) = (owners[band], cache.pair(key_head));
         let (keys_at, values_at) = (addresses(keys, segment), addresses(values, segment));
-        let task = Task { qkv, attention, segment, first_row: bands[band].start, key_head, keys: &keys_at, values: &values_at };
+        let task = Task {
+            qkv,
+            attention,
+            segment,
+            first_row: bands[band].start,
+            key_head,
+            keys: &keys_at,
+            values: &values_at,
+        };
         SCRATCH.with_borrow_mut(|scratch| with_simd!(cpu.arch, |simd| task.run(simd, scratch, output)));
     });
     output
@@ -172,9 +185,11 @@ impl Task<'_> {
         padded[..self.attention.heads.width].copy_from_slice(self.query(query));
 
         let (padded, is_first) = (vectors::<S>(padded), query.is_multiple_of(self.attention.heads.group()));
-        for ((score, key), value) in scores.iter_mut().zip(keys).zip(values) {
+        for (index, (score, key)) in scores.iter_mut().zip(keys).enumerate() {
             if is_first {
-                value.chunks(LINE).for_each(|line| prefetch(line.as_ptr()));
+                for wanted in [values[index], keys[(index + KEYS_AHEAD).min(keys.len() - 1)]] {
+                    wanted.chunks(LINE).for_each(|line| prefetch(line.as_ptr()));
+                }
             }
             let mut sum = simd.splat_f32s(0.0);
             for (&query, &key) in padded.iter().zip(vectors::<S>(key)) {
@@ -195,11 +210,9 @@ impl Task<'_> {
             *score = exp(simd, simd.sub_f32s(*score, peak));
             totals = simd.add_f32s(totals, *score);
         }
-        for (&weight, value) in scores.iter().zip(values) {
-            for (sum, &value) in vectors_mut::<S>(sums).iter_mut().zip(vectors::<S>(value)) {
-                *sum = simd.mul_add_e_f32s(simd.splat_f32s(weight), value, *sum);
-            }
-        }
+        let (wide, narrow) = vectors_mut::<S>(sums).as_chunks_mut::<4>();
+        weighted_sums(simd, scores, values, 0, wide);
+        weighted_sums::<S, 1>(simd, scores, values, 4 * wide.len(), narrow.as_chunks_mut().0);
         let total = simd.reduce_sum_f32s(totals);
         for (value, sum) in self.output(query, output).iter_mut().zip(sums) {
             *value = *sum / total;
@@ -251,6 +264,21 @@ fn add_weighted<S: Simd, const V: usize, const N: usize>(
                 for side in 0..V {
                     sums[index][side] = simd.mul_add_e_f32s(component, weights[side], sums[index][side]);
                 }
+            }
+        }
+        *stored = sums;
+    }
+}
+
+/// The values times their weights, from the vector `first` of each on. `N` sums at a time stay in registers.
+#[inline(always)]
+fn weighted_sums<S: Simd, const N: usize>(simd: S, weights: &[f32], values: &[&[f32]], first: usize, sums: &mut [[S::f32s; N]]) {
+    for (part, stored) in sums.iter_mut().enumerate() {
+        let mut sums = *stored;
+        for (&weight, value) in weights.iter().zip(values) {
+            let value = &vectors::<S>(value)[first + part * N..][..N];
+            for index in 0..N {
+                sums[index] = simd.mul_add_e_f32s(simd.splat_f32s(weight), value[index], sums[index]);
             }
         }
         *stored = sums;

@@ -40,7 +40,10 @@ impl Memory {
             with_simd!(cpu.arch, |simd| recurrence.run(simd, first, &mut state, outputs));
             outputs.iter_mut().for_each(|output| rows::normalize(cpu.arch, output, &rule.norm));
             if segment.decoding || index + 1 == segments.len() {
-                saved.lock().unwrap_or_else(PoisonError::into_inner).insert((segment.slots[segment.slots.len() - 1], head), state);
+                saved
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert((segment.slots[segment.slots.len() - 1], head), state);
             }
         });
         self.states = saved.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -80,7 +83,8 @@ impl Recurrence<'_> {
                 }
                 let mut written = recalled;
                 for lane in 0..4 {
-                    written[lane] = simd.mul_f32s(simd.splat_f32s(strength), simd.sub_f32s(values[lane], recalled[lane]));
+                    written[lane] =
+                        simd.mul_f32s(simd.splat_f32s(strength), simd.sub_f32s(values[lane], recalled[lane]));
                 }
                 let mut read = [simd.splat_f32s(0.0); 4];
                 for ((row, &key), &query) in strip.iter_mut().zip(&*key).zip(&*query) {
@@ -108,7 +112,9 @@ impl Recurrence<'_> {
         for (part, values) in convolved.chunks_exact_mut(padded).enumerate() {
             let column = part * rule.channels() + self.head * width;
             for (taps, earlier) in rule.taps.iter().rev().zip((0..=position).rev()) {
-                for ((sum, tap), input) in values[..width].iter_mut().zip(&taps[column..]).zip(&input_at(earlier)[column..]) {
+                for ((sum, tap), input) in
+                    values[..width].iter_mut().zip(&taps[column..]).zip(&input_at(earlier)[column..])
+                {
                     *sum += tap * input;
                 }
             }
@@ -123,7 +129,11 @@ impl Recurrence<'_> {
             }
         }
         let input = input_at(position);
-        rows::add_scaled(decay, rule.rates[self.head], &input[rule.first_decay_column() + self.head * width..][..width]);
+        rows::add_scaled(
+            decay,
+            rule.rates[self.head],
+            &input[rule.first_decay_column() + self.head * width..][..width],
+        );
         activate(simd, Activation::Sigmoid, vectors_mut::<S>(decay));
         for decay in vectors_mut::<S>(decay) {
             *decay = exp(simd, simd.mul_f32s(*decay, simd.splat_f32s(rule.lower_bound)));

@@ -12,7 +12,8 @@ impl HybridOps for Cpu {
     type Memory = delta::Memory;
 
     fn multiply(&self, product: &mut Matrix, factor: &Matrix) -> Result<()> {
-        product.each_row(|index, row| row.iter_mut().zip(factor.row(index)).for_each(|(value, factor)| *value *= factor));
+        product
+            .each_row(|index, row| row.iter_mut().zip(factor.row(index)).for_each(|(value, factor)| *value *= factor));
         Ok(())
     }
 
@@ -51,7 +52,13 @@ impl HybridOps for Cpu {
         Ok(())
     }
 
-    fn delta_rule(&self, inputs: &Matrix, memory: &mut Self::Memory, segments: &[Segment], rule: &DeltaRule) -> Result<Matrix> {
+    fn delta_rule(
+        &self,
+        inputs: &Matrix,
+        memory: &mut Self::Memory,
+        segments: &[Segment],
+        rule: &DeltaRule,
+    ) -> Result<Matrix> {
         Ok(memory.advance(self, inputs, segments, rule))
     }
 }

@@ -84,6 +84,8 @@ impl Fused {
 
 /// Fills each block with some gates and then the values that they multiply.
 fn gates_beside_their_values(outputs: usize) -> Vec<Option<usize>> {
-    let half_block = |first: usize, offset: usize| (first..first + BLOCK / 2).map(move |row| (row < outputs).then_some(offset + row));
+    let half_block = |first: usize, offset: usize| {
+        (first..first + BLOCK / 2).map(move |row| (row < outputs).then_some(offset + row))
+    };
     (0..outputs).step_by(BLOCK / 2).flat_map(|first| half_block(first, 0).chain(half_block(first, outputs))).collect()
 }

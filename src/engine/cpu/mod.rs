@@ -39,7 +39,11 @@ impl Cpu {
     /// With no count, rayon takes one thread a core, within the container's quota.
     pub fn new(threads: Option<usize>, instructions: Instructions) -> Result<Self> {
         let threads = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build();
-        Ok(Self { arch: instructions.arch()?, threads: threads.context("cannot start threads")?, buffers: Arc::default() })
+        Ok(Self {
+            arch: instructions.arch()?,
+            threads: threads.context("cannot start threads")?,
+            buffers: Arc::default(),
+        })
     }
 }
 

@@ -73,7 +73,9 @@ impl Packed {
             return rows.copy(output, row);
         }
         let (panel, lane, mut unused) = (output % BLOCK / self.panel, output % self.panel, Vec::new());
-        for (stretch, values) in self.block(output / BLOCK, &mut unused).chunks(BLOCK * STRETCH).zip(row.chunks_mut(STRETCH)) {
+        for (stretch, values) in
+            self.block(output / BLOCK, &mut unused).chunks(BLOCK * STRETCH).zip(row.chunks_mut(STRETCH))
+        {
             let weights = stretch[panel * (stretch.len() / BLOCK) * self.panel + lane..].iter().step_by(self.panel);
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = *weight);
         }

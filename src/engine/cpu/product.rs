@@ -66,7 +66,8 @@ fn bands(rows: usize, most: usize, height: usize) -> Vec<Range<usize>> {
 /// Copies the input into tiles laid out `[line of inputs][row]`, so that the kernel needs one pointer for all rows.
 fn tile(cpu: &Cpu, input: &Matrix, height: usize, depth: usize) -> Matrix {
     let mut tiles = cpu.buffers.matrix(input.rows.div_ceil(height), height * depth);
-    let tasks = tiles.values_mut().par_chunks_mut(height * depth).with_min_len(VALUES_PER_TASK.div_ceil(height * depth));
+    let tasks =
+        tiles.values_mut().par_chunks_mut(height * depth).with_min_len(VALUES_PER_TASK.div_ceil(height * depth));
     tasks.enumerate().for_each(|(index, tile)| {
         if (index + 1) * height > input.rows || depth > input.columns {
             tile.fill(0.0);
@@ -107,7 +108,11 @@ impl Task<'_> {
 
     /// The last tile may be short, and then takes a kernel of fewer rows.
     #[inline(always)]
-    fn run_tiles<S: Simd, const FULL: usize, const MEDIUM: usize, const SMALL: usize>(&self, simd: S, sums: &mut [f32]) {
+    fn run_tiles<S: Simd, const FULL: usize, const MEDIUM: usize, const SMALL: usize>(
+        &self,
+        simd: S,
+        sums: &mut [f32],
+    ) {
         let (depth, panel_width) = (self.weights.len() / BLOCK, 2 * S::F32_LANES);
         let tile_count = self.rows.div_ceil(FULL);
         for (index, stretch) in self.weights.chunks(BLOCK * STRETCH).enumerate() {
@@ -122,8 +127,12 @@ impl Task<'_> {
                     let (inputs, panel) = (inputs.as_chunks::<FULL>().0, vectors::<S>(panel));
                     let sums = &mut sums[column * panel_width..];
                     match self.rows - number * FULL {
-                        rows if rows > MEDIUM => store(simd, kernel::<S, FULL, FULL>(simd, inputs, panel, &mut ahead), sums, index),
-                        rows if rows > SMALL => store(simd, kernel::<S, FULL, MEDIUM>(simd, inputs, panel, &mut ahead), sums, index),
+                        rows if rows > MEDIUM => {
+                            store(simd, kernel::<S, FULL, FULL>(simd, inputs, panel, &mut ahead), sums, index)
+                        }
+                        rows if rows > SMALL => {
+                            store(simd, kernel::<S, FULL, MEDIUM>(simd, inputs, panel, &mut ahead), sums, index)
+                        }
                         _ => store(simd, kernel::<S, FULL, SMALL>(simd, inputs, panel, &mut ahead), sums, index),
                     }
                 }
@@ -155,7 +164,8 @@ fn kernel<S: Simd, const HEIGHT: usize, const ROWS: usize>(
             let [left, right] = weights[input];
             for row in 0..ROWS {
                 let value = simd.splat_f32s(lines[row][input]);
-                sums[row] = [simd.mul_add_e_f32s(value, left, sums[row][0]), simd.mul_add_e_f32s(value, right, sums[row][1])];
+                sums[row] =
+                    [simd.mul_add_e_f32s(value, left, sums[row][0]), simd.mul_add_e_f32s(value, right, sums[row][1])];
             }
         }
     }

@@ -39,7 +39,8 @@ pub fn normalize(arch: Arch, row: &mut [f32], norm: &Norm) {
 /// Rotates the first components of each head, each with the one that is half of them away.
 pub fn rotate(arch: Arch, heads: &mut [f32], width: usize, angles: &[f32]) {
     let half = angles.len() / 4;
-    let [first_cosines, second_cosines, first_sines, second_sines] = [0, 1, 2, 3].map(|part| &angles[part * half..][..half]);
+    let [first_cosines, second_cosines, first_sines, second_sines] =
+        [0, 1, 2, 3].map(|part| &angles[part * half..][..half]);
     with_simd!(arch, |_simd| {
         for head in heads.chunks_exact_mut(width) {
             let (first, second) = head.split_at_mut(half);

@@ -4,8 +4,8 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use pulp::{Arch, Simd};
 
-use crate::engine::ops::Activation;
 use crate::Result;
+use crate::engine::ops::Activation;
 use crate::error::error;
 
 /// Compiles `$body` once for each instruction set, and runs the one for `$arch`.
@@ -14,11 +14,23 @@ macro_rules! with_simd {
     ($arch:expr, |$simd:ident| $body:expr) => {
         match $arch {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
+            pulp::Arch::V4($simd) => $crate::engine::cpu::vector::vectorized(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
+            pulp::Arch::V3($simd) => $crate::engine::cpu::vector::vectorized(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => $crate::engine::cpu::vector::vectorized($simd, #[inline(always)] || $body),
+            pulp::Arch::Neon($simd) => $crate::engine::cpu::vector::vectorized(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
             _ => {
                 let $simd = pulp::Scalar::new();
                 $body

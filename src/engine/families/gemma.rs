@@ -29,7 +29,12 @@ pub fn assemble_3(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stor
     }
     let rotaries = vec![
         rotary_settings(config, Some(full), ["rope_theta", "partial_rotary_factor"], 1e6)?,
-        rotary_settings(config, by_kind.section("sliding_attention")?, ["rope_local_base_freq", "partial_rotary_factor"], 1e4)?,
+        rotary_settings(
+            config,
+            by_kind.section("sliding_attention")?,
+            ["rope_local_base_freq", "partial_rotary_factor"],
+            1e4,
+        )?,
     ];
     let period = config.size_or("sliding_window_pattern", 6)?;
     let slides = Box::new(move |layer: usize| !(layer + 1).is_multiple_of(period));

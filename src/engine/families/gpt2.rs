@@ -21,9 +21,13 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
     let scale_by_depth = config.or("scale_attn_by_inverse_layer_idx", false)?;
 
     let tied = config.or("tie_word_embeddings", true)?;
-    let (embedding, head) = tensors.embedding_and_head(["wte", "lm_head"], [config.size("vocab_size")?, hidden], tied)?;
+    let (embedding, head) =
+        tensors.embedding_and_head(["wte", "lm_head"], [config.size("vocab_size")?, hidden], tied)?;
     let layer = |index: usize| {
-        let mut sublayer = |[norm, first, second]: [&str; 3], widths: [usize; 2], epilogue| -> Result<Sublayer<Stored>> {
+        let mut sublayer = |[norm, first, second]: [&str; 3],
+                            widths: [usize; 2],
+                            epilogue|
+         -> Result<Sublayer<Stored>> {
             let name = |module| format!("h.{index}.{module}");
             Ok(Sublayer {
                 norm: tensors.layer_norm(&name(norm), hidden, epsilon)?,

@@ -71,14 +71,22 @@ impl<'a> Recipe<'a> {
         tensors.strip_prefix("model.")?;
         tensors.skip(&["rotary_emb.inv_freq"]);
         let (hidden, queries) = (config.size("hidden_size")?, config.size("num_attention_heads")?);
-        let width = if config.has("head_dim") { config.size("head_dim")? } else { config.share(hidden, queries, "num_attention_heads")? };
+        let width = if config.has("head_dim") {
+            config.size("head_dim")?
+        } else {
+            config.share(hidden, queries, "num_attention_heads")?
+        };
         let heads = Heads::new(queries, config.size_or("num_key_value_heads", queries)?, width);
         config.share(queries, heads.keys, "num_key_value_heads")?;
         let (shape, tied) = ([config.size("vocab_size")?, hidden], config.or("tie_word_embeddings", false)?);
         let (embedding, head) = tensors.embedding_and_head(["embed_tokens", "lm_head"], shape, tied)?;
 
         let (count, kinds) = (config.size("num_hidden_layers")?, config.get::<Vec<String>>("layer_types")?);
-        ensure!(kinds.as_ref().is_none_or(|kinds| kinds.len() == count), "{}: layer_types must have {count} entries", config.name);
+        ensure!(
+            kinds.as_ref().is_none_or(|kinds| kinds.len() == count),
+            "{}: layer_types must have {count} entries",
+            config.name
+        );
         let layer = |index: usize| {
             let sight = match (kinds.as_ref().map(|kinds| kinds[index].as_str()), self.window) {
                 (_, Some(0)) => return Err(config.unsupported("sliding_window", 0)),
@@ -114,7 +122,8 @@ impl<'a> Recipe<'a> {
         };
         let projections = [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];
         let mut qkv = stacked(&projections, "self_attn.qkv_proj", self.qkv_bias)?;
-        let gated = stacked(&[("mlp.gate_proj", inner), ("mlp.up_proj", inner)], "mlp.gate_up_proj", self.feed_forward_bias)?;
+        let gated =
+            stacked(&[("mlp.gate_proj", inner), ("mlp.up_proj", inner)], "mlp.gate_up_proj", self.feed_forward_bias)?;
         if self.config.get::<String>("gguf")?.is_some_and(|architecture| architecture == "llama") {
             qkv = qkv.select(&halves_from_pairs(heads));
         }
@@ -122,7 +131,11 @@ impl<'a> Recipe<'a> {
         let mut norm = |module: &str, width: usize| self.norm(tensors, &name(module), width);
         let between = norm("post_attention_layernorm", hidden)?;
         let (after_attention, before_feed_forward, after_feed_forward) = match self.norms_after {
-            true => (Some(between), norm("pre_feedforward_layernorm", hidden)?, Some(norm("post_feedforward_layernorm", hidden)?)),
+            true => (
+                Some(between),
+                norm("pre_feedforward_layernorm", hidden)?,
+                Some(norm("post_feedforward_layernorm", hidden)?),
+            ),
             false => (None, between, None),
         };
         let head_norms = match self.head_norms {

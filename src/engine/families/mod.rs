@@ -71,7 +71,10 @@ fn rotary_settings(config: &Config, inner: Option<Config>, outer: [&str; 2], def
 
 /// The older key wins, as it does in Transformers.
 fn rotary_section(config: &Config) -> Result<Option<Config>> {
-    Ok(config.section("rope_scaling")?.filter(|section| !section.values.is_empty()).or(config.section("rope_parameters")?))
+    Ok(config
+        .section("rope_scaling")?
+        .filter(|section| !section.values.is_empty())
+        .or(config.section("rope_parameters")?))
 }
 
 /// Fills in what a config leaves out because it equals the family's default.

@@ -26,7 +26,11 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
         let name = |module: &str| format!("blocks.{index}.{module}");
         let mut project = |module, count: usize| tensors.linear(&name(module), [count * heads.width, hidden], false);
         let mixer = Sublayer {
-            first: Linear::stack([project("attn.q_proj", queries)?, project("attn.k_proj", keys)?, project("attn.v_proj", keys)?]),
+            first: Linear::stack([
+                project("attn.q_proj", queries)?,
+                project("attn.k_proj", keys)?,
+                project("attn.v_proj", keys)?,
+            ]),
             second: project("attn.out_proj", queries)?,
             norm: tensors.rms_norm(&name("attn_norm"), hidden, epsilon)?,
             norm_after: None,
@@ -38,7 +42,8 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
             second: tensors.linear(&name("ffn.proj"), [hidden, inner], true)?,
             norm_after: None,
         };
-        let sink_states = if sinks > 0 { tensors.values(&name("attn.sink_states"), &[sinks, hidden])? } else { Vec::new() };
+        let sink_states =
+            if sinks > 0 { tensors.values(&name("attn.sink_states"), &[sinks, hidden])? } else { Vec::new() };
         Ok(Layer { sink_states, ..Layer::new(mixer, Attention::new(heads), rotates.then_some(0), feed_forward) })
     };
     let layers = (0..config.size_either("n_layers", "num_layers")?).map(layer).collect::<Result<_>>()?;
@@ -47,6 +52,14 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
     let (theta, stretch): (f32, f32) = (config.or("rope_theta", 1e4)?, config.or("rope_scaling", 1.0)?);
     let frequency = |component: usize| stretch / theta.powf((component / 2 * 2) as f32 / heads.width as f32);
     let rotary = rotates.then(|| Rotary::new((0..heads.width).map(frequency).collect()));
-    let settings = Settings { sinks, ..Settings::new(config.size_either("max_seq_len", "max_position_embeddings")?, rotary) };
-    Ok(Decoder { embedding, positions: None, layers, norm: tensors.rms_norm("final_norm", hidden, epsilon)?, head, settings })
+    let settings =
+        Settings { sinks, ..Settings::new(config.size_either("max_seq_len", "max_position_embeddings")?, rotary) };
+    Ok(Decoder {
+        embedding,
+        positions: None,
+        layers,
+        norm: tensors.rms_norm("final_norm", hidden, epsilon)?,
+        head,
+        settings,
+    })
 }

@@ -23,7 +23,8 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
     let tied = config.or("tie_word_embeddings", false)?;
     let (embedding, head) = tensors.embedding_and_head(modules, [config.size("vocab_size")?, hidden], tied)?;
     // The checkpoint keeps each head's query, key and value together.
-    let by_kind: Vec<usize> = (0..3 * hidden).map(|row| (row % hidden / width * 3 + row / hidden) * width + row % width).collect();
+    let by_kind: Vec<usize> =
+        (0..3 * hidden).map(|row| (row % hidden / width * 3 + row / hidden) * width + row % width).collect();
     let layer = |index: usize| {
         let name = |module| format!("layers.{index}.{module}");
         let mixer = Sublayer {
@@ -46,5 +47,12 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stored
         parallel_residual: config.or("use_parallel_residual", true)?,
         ..Settings::new(context, [Rotary::from_settings(&rotary, width, context)?])
     };
-    Ok(Decoder { embedding, positions: None, layers, norm: tensors.layer_norm("final_layer_norm", hidden, epsilon)?, head, settings })
+    Ok(Decoder {
+        embedding,
+        positions: None,
+        layers,
+        norm: tensors.layer_norm("final_layer_norm", hidden, epsilon)?,
+        head,
+        settings,
+    })
 }

@@ -18,7 +18,8 @@ pub fn assemble_3(config: &Config, tensors: &mut Tensors) -> Result<Decoder<Stor
 }
 
 fn recipe(config: &Config) -> Result<Recipe<'_>> {
-    let window = if config.or("use_sliding_window", false)? { config.nullable("sliding_window", Some(4096))? } else { None };
+    let window =
+        if config.or("use_sliding_window", false)? { config.nullable("sliding_window", Some(4096))? } else { None };
     let full_layers = config.or("max_window_layers", 28)?;
     Ok(Recipe { window, slides: Box::new(move |layer| layer >= full_layers), ..Recipe::new(config)? })
 }

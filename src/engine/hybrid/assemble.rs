@@ -31,7 +31,8 @@ pub fn assemble(config: &Config, tensors: &mut Tensors) -> Result<Hybrid<Stored>
     ensure!(kinds.len() == count, "{}: layer_types must have {count} entries", config.name);
 
     let hidden = config.size("hidden_size")?;
-    let (embedding, _) = tensors.embedding_and_head(["embed_tokens", "lm_head"], [config.size("vocab_size")?, hidden], true)?;
+    let (embedding, _) =
+        tensors.embedding_and_head(["embed_tokens", "lm_head"], [config.size("vocab_size")?, hidden], true)?;
     let mut finder = Finder { config, tensors, hidden, epsilon: config.require("rms_norm_eps")? };
     Ok(Hybrid {
         embedding,
@@ -67,8 +68,16 @@ impl Finder<'_> {
             let inner = config.size("num_shared_experts")? * config.size("expert_intermediate_size")?;
             (self.glu(&name("ffn.shared_experts"), self.hidden, inner)?, Some(self.experts(&name("ffn"))?))
         };
-        let readers = [self.reader(&name("attn_res"), &name("attn_norm"))?, self.reader(&name("mlp_res"), &name("ffn_norm"))?];
-        Ok(Layer { readers, mixer, gate, output: self.linear(&name("attn"), "Wo", [self.hidden, width])?, dense, experts })
+        let readers =
+            [self.reader(&name("attn_res"), &name("attn_norm"))?, self.reader(&name("mlp_res"), &name("ffn_norm"))?];
+        Ok(Layer {
+            readers,
+            mixer,
+            gate,
+            output: self.linear(&name("attn"), "Wo", [self.hidden, width])?,
+            dense,
+            experts,
+        })
     }
 
     fn reader(&mut self, blend: &str, norm: &str) -> Result<Reader<Stored>> {
@@ -80,11 +89,18 @@ impl Finder<'_> {
 
     fn delta(&mut self, module: &str) -> Result<Mixing> {
         let (config, hidden) = (self.config, self.hidden);
-        let (heads, width, length) = (config.size("kda_num_heads")?, config.size("kda_head_dim")?, config.size("kda_short_conv_kernel_size")?);
+        let (heads, width, length) =
+            (config.size("kda_num_heads")?, config.size("kda_head_dim")?, config.size("kda_short_conv_kernel_size")?);
         let channels = heads * width;
-        let inputs = Linear::stack([self.linear(module, "QKV", [3 * channels, hidden])?, self.linear(module, "Wb", [heads, hidden])?]);
+        let inputs = Linear::stack([
+            self.linear(module, "QKV", [3 * channels, hidden])?,
+            self.linear(module, "Wb", [heads, hidden])?,
+        ]);
         let bias = Some(self.tensors.values(&format!("{module}.dt_bias"), &[channels])?);
-        let decay = [self.linear(module, "Wad", [width, hidden])?, Linear { bias, ..self.linear(module, "Wau", [channels, width])? }];
+        let decay = [
+            self.linear(module, "Wad", [width, hidden])?,
+            Linear { bias, ..self.linear(module, "Wau", [channels, width])? },
+        ];
         let mut by_channel = Vec::new();
         for part in ["q", "k", "v"] {
             by_channel.extend(self.tensors.values(&format!("{module}.{part}_conv.weight"), &[channels, 1, length])?);
@@ -99,15 +115,23 @@ impl Finder<'_> {
         };
         let gate = match config.require("kda_full_rank_output_gate")? {
             true => vec![self.linear(module, "Wg", [channels, hidden])?.then(SIGMOID)],
-            false => vec![self.linear(module, "Wgd", [width, hidden])?, self.linear(module, "Wgu", [channels, width])?.then(SIGMOID)],
+            false => vec![
+                self.linear(module, "Wgd", [width, hidden])?,
+                self.linear(module, "Wgu", [channels, width])?.then(SIGMOID),
+            ],
         };
         Ok((Mixer::Delta { inputs, decay, rule }, gate, channels))
     }
 
     fn latent_attention(&mut self, module: &str) -> Result<Mixing> {
         let (config, hidden) = (self.config, self.hidden);
-        let (count, query_rank, rank) = (config.size("mla_num_heads")?, config.size("mla_q_lora_rank")?, config.size("mla_kv_lora_rank")?);
-        let (own, shared, value) = (config.size("mla_qk_nope_head_dim")?, config.size("mla_qk_shared_head_dim")?, config.size("mla_v_head_dim")?);
+        let (count, query_rank, rank) =
+            (config.size("mla_num_heads")?, config.size("mla_q_lora_rank")?, config.size("mla_kv_lora_rank")?);
+        let (own, shared, value) = (
+            config.size("mla_qk_nope_head_dim")?,
+            config.size("mla_qk_shared_head_dim")?,
+            config.size("mla_v_head_dim")?,
+        );
         let heads = Heads { value_width: value, ..Heads::new(count, count, own + shared) };
         let queries = Latent {
             down: self.linear(module, "W_DQ", [query_rank, hidden])?,
@@ -123,19 +147,25 @@ impl Finder<'_> {
         let shared_key = down.select(&(rank..rank + shared).collect::<Vec<_>>());
 
         let block = |head: usize| heads.first_key_column() + head * (own + value);
-        let keys = (0..count).flat_map(|head| (block(head)..block(head) + own).chain(block(count)..block(count) + shared));
+        let keys =
+            (0..count).flat_map(|head| (block(head)..block(head) + own).chain(block(count)..block(count) + shared));
         let values = (0..count).flat_map(|head| block(head) + own..block(head + 1));
         let columns = (0..block(0)).chain(keys).chain(values).map(|column| column as u32).collect();
         let gate = match config.require("mla_output_gate")? {
             true => vec![self.linear(module, "Wg", [count * value, hidden])?.then(SIGMOID)],
             false => Vec::new(),
         };
-        Ok((Mixer::Latent { queries, keys_and_values, shared_key, columns, attention: Attention::new(heads) }, gate, count * value))
+        Ok((
+            Mixer::Latent { queries, keys_and_values, shared_key, columns, attention: Attention::new(heads) },
+            gate,
+            count * value,
+        ))
     }
 
     fn experts(&mut self, module: &str) -> Result<Experts<Stored>> {
         let (config, hidden) = (self.config, self.hidden);
-        let (count, width, inner) = (config.size("num_experts")?, config.size("latent_moe_dim")?, config.size("expert_intermediate_size")?);
+        let (count, width, inner) =
+            (config.size("num_experts")?, config.size("latent_moe_dim")?, config.size("expert_intermediate_size")?);
         let routing = Routing {
             biases: self.tensors.values(&format!("{module}.quantile_balancer.biases"), &[count])?,
             chosen: config.size("num_experts_per_token")?,
@@ -148,7 +178,9 @@ impl Finder<'_> {
         Ok(Experts {
             router: self.linear(module, "router", [count, hidden])?.then(SIGMOID),
             into_latent: self.linear(module, "down_latent_proj", [width, hidden])?,
-            experts: (0..count).map(|expert| self.glu(&format!("{module}.experts.{expert}"), width, inner)).collect::<Result<_>>()?,
+            experts: (0..count)
+                .map(|expert| self.glu(&format!("{module}.experts.{expert}"), width, inner))
+                .collect::<Result<_>>()?,
             norm: config.require::<bool>("latent_moe_use_norm")?.then_some(norm),
             from_latent: self.linear(module, "up_latent_proj", [hidden, width])?,
             routing,
@@ -156,8 +188,14 @@ impl Finder<'_> {
     }
 
     fn glu(&mut self, module: &str, width: usize, inner: usize) -> Result<Glu<Stored>> {
-        let gate = Epilogue::Gate(Activation::Situ(self.config.require("situ_beta")?), Activation::SoftCap(self.config.require("situ_linear_beta")?));
-        Ok(Glu { up: self.linear(module, "gate_up_proj", [2 * inner, width])?.then(gate), down: self.linear(module, "down_proj", [width, inner])? })
+        let gate = Epilogue::Gate(
+            Activation::Situ(self.config.require("situ_beta")?),
+            Activation::SoftCap(self.config.require("situ_linear_beta")?),
+        );
+        Ok(Glu {
+            up: self.linear(module, "gate_up_proj", [2 * inner, width])?.then(gate),
+            down: self.linear(module, "down_proj", [width, inner])?,
+        })
     }
 
     fn linear(&mut self, module: &str, name: &str, shape: [usize; 2]) -> Result<Linear> {

@@ -75,7 +75,12 @@ impl Hybrid<Stored> {
             Mixer::Latent { attention, .. } => attention.heads.columns() - attention.heads.first_key_column(),
         };
         let cached_values = self.layers.iter().map(cached).sum();
-        Dimensions { context: self.context, vocabulary: self.embedding.weight.rows(), long_after: usize::MAX, cached_values }
+        Dimensions {
+            context: self.context,
+            vocabulary: self.embedding.weight.rows(),
+            long_after: usize::MAX,
+            cached_values,
+        }
     }
 
     pub fn load<O: HybridOps>(&self, ops: &O) -> Result<Hybrid<O>> {
@@ -83,13 +88,19 @@ impl Hybrid<Stored> {
             Ok(Reader { scorer: ops.load_norm(&reader.scorer)?, norm: ops.load_norm(&reader.norm)? })
         };
         let latent = |latent: &Latent<Stored>| -> Result<Latent<O>> {
-            Ok(Latent { down: ops.load_linear(&latent.down)?, norm: ops.load_norm(&latent.norm)?, up: ops.load_linear(&latent.up)? })
+            Ok(Latent {
+                down: ops.load_linear(&latent.down)?,
+                norm: ops.load_norm(&latent.norm)?,
+                up: ops.load_linear(&latent.up)?,
+            })
         };
         let layer = |layer: &Layer<Stored>| {
             let mixer = match &layer.mixer {
-                Mixer::Delta { inputs, decay: [down, up], rule } => {
-                    Mixer::Delta { inputs: ops.load_linear(inputs)?, decay: [ops.load_linear(down)?, ops.load_linear(up)?], rule: rule.clone() }
-                }
+                Mixer::Delta { inputs, decay: [down, up], rule } => Mixer::Delta {
+                    inputs: ops.load_linear(inputs)?,
+                    decay: [ops.load_linear(down)?, ops.load_linear(up)?],
+                    rule: rule.clone(),
+                },
                 Mixer::Latent { queries, keys_and_values, shared_key, columns, attention } => Mixer::Latent {
                     queries: latent(queries)?,
                     keys_and_values: latent(keys_and_values)?,
@@ -135,7 +146,8 @@ impl<O: HybridOps> Architecture<O> for Hybrid<O> {
             let input = layer.readers[0].read(ops, &states)?;
             let mut mixed = layer.mixer.mix(ops, &input, caches, &slice.segments, &layout)?;
             if let [first, rest @ ..] = &layer.gate[..] {
-                let gate = rest.iter().try_fold(ops.project(&input, first)?, |inner, next| ops.project(&inner, next))?;
+                let gate =
+                    rest.iter().try_fold(ops.project(&input, first)?, |inner, next| ops.project(&inner, next))?;
                 ops.multiply(&mut mixed, &gate)?;
             }
             match states.last_mut() {
@@ -165,14 +177,28 @@ impl<O: HybridOps> Reader<O> {
 }
 
 impl<O: HybridOps> Mixer<O> {
-    fn mix(&self, ops: &O, input: &O::Matrix, caches: &mut Caches<O>, segments: &[Segment], layout: &O::Layout) -> Result<O::Matrix> {
+    fn mix(
+        &self,
+        ops: &O,
+        input: &O::Matrix,
+        caches: &mut Caches<O>,
+        segments: &[Segment],
+        layout: &O::Layout,
+    ) -> Result<O::Matrix> {
         match self {
             Self::Delta { inputs, decay: [down, up], rule } => {
                 let parts = [ops.project(input, inputs)?, ops.project(&ops.project(input, down)?, up)?];
-                ops.delta_rule(&ops.join(&parts, &(0..rule.columns() as u32).collect::<Vec<_>>())?, &mut caches.1, segments, rule)
+                ops.delta_rule(
+                    &ops.join(&parts, &(0..rule.columns() as u32).collect::<Vec<_>>())?,
+                    &mut caches.1,
+                    segments,
+                    rule,
+                )
             }
             Self::Latent { queries, keys_and_values, shared_key, columns, attention } => {
-                let expand = |part: &Latent<O>| ops.project(&ops.normalize(&ops.project(input, &part.down)?, &part.norm)?, &part.up);
+                let expand = |part: &Latent<O>| {
+                    ops.project(&ops.normalize(&ops.project(input, &part.down)?, &part.norm)?, &part.up)
+                };
                 let parts = [expand(queries)?, expand(keys_and_values)?, ops.project(input, shared_key)?];
                 ops.attend(&ops.join(&parts, columns)?, &mut caches.0, layout, attention)
             }

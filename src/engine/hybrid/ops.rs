@@ -16,7 +16,13 @@ pub trait HybridOps: Ops {
     /// Adds each row of `terms`, times its weight, to the row of `sum` that it names.
     fn add_rows(&self, sum: &mut Self::Matrix, rows: &[u32], weights: &[f32], terms: &Self::Matrix) -> Result<()>;
     /// Each row's output of the recurrence over its own sequence, normalised by head.
-    fn delta_rule(&self, inputs: &Self::Matrix, memory: &mut Self::Memory, segments: &[Segment], rule: &DeltaRule) -> Result<Self::Matrix>;
+    fn delta_rule(
+        &self,
+        inputs: &Self::Matrix,
+        memory: &mut Self::Memory,
+        segments: &[Segment],
+        rule: &DeltaRule,
+    ) -> Result<Self::Matrix>;
 }
 
 /// A row of its inputs is the queries, keys and values before their convolution, the write strengths before their

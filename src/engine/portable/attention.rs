@@ -55,7 +55,10 @@ struct Piece<'a> {
 
 impl Places {
     pub fn new(slots: &[u32], device: &Device) -> Result<Self> {
-        Ok(Self { slots: Tensor::new(slots, device)?, slot_count: slots.iter().max().map_or(0, |&slot| slot as usize + 1) })
+        Ok(Self {
+            slots: Tensor::new(slots, device)?,
+            slot_count: slots.iter().max().map_or(0, |&slot| slot as usize + 1),
+        })
     }
 }
 
@@ -64,7 +67,8 @@ impl Layout {
         let mut by_shape: BTreeMap<(usize, usize), Vec<Piece>> = BTreeMap::new();
         for segment in segments {
             for (row, first_position) in segment.rows.clone().zip(segment.positions()).step_by(PIECE_ROWS) {
-                let piece = Piece { rows: row..segment.rows.end.min(row + PIECE_ROWS), first_position, slots: &segment.slots };
+                let piece =
+                    Piece { rows: row..segment.rows.end.min(row + PIECE_ROWS), first_position, slots: &segment.slots };
                 let shape = (piece.rows.len().next_power_of_two(), piece.slots.len().next_power_of_two());
                 by_shape.entry(shape).or_default().push(piece);
             }
@@ -81,11 +85,7 @@ impl Layout {
                 buckets.push(bucket);
             }
         }
-        Ok(Self {
-            own: Places::new(&own_slots, device)?,
-            buckets,
-            places: Tensor::new(places, device)?,
-        })
+        Ok(Self { own: Places::new(&own_slots, device)?, buckets, places: Tensor::new(places, device)? })
     }
 }
 
@@ -115,7 +115,9 @@ impl Bucket {
         Ok(match sight {
             Sight::Causal => distance.ge(0f32)?,
             Sight::Window(size) => (distance.ge(0f32)? * distance.lt(size as f32)?)?,
-            Sight::Bidirectional => key.broadcast_lt(&self.lengths.unsqueeze(2)?)?.broadcast_as((pieces, rows, keys))?,
+            Sight::Bidirectional => {
+                key.broadcast_lt(&self.lengths.unsqueeze(2)?)?.broadcast_as((pieces, rows, keys))?
+            }
         })
     }
 
@@ -128,12 +130,17 @@ impl Bucket {
             let gathered = source.index_select(&indexes.flatten_all()?, 0)?.reshape((pieces, (), count, width))?;
             gathered.transpose(1, 2)?.contiguous()?.reshape((pieces, heads.keys, (), width))
         };
-        let scores = (gather(queries, &self.rows)?.matmul(&gather(keys, &self.slots)?.t()?)? * f64::from(attention.scale))?;
+        let scores =
+            (gather(queries, &self.rows)?.matmul(&gather(keys, &self.slots)?.t()?)? * f64::from(attention.scale))?;
         let scores = activate(&scores, attention.soft_cap.map_or(Activation::Identity, Activation::SoftCap))?;
 
         let shape = (pieces, heads.queries, rows, key_count);
         let hidden = Tensor::new(f32::NEG_INFINITY, scores.device())?.broadcast_as(shape)?;
-        let masked = self.mask(attention.sight)?.unsqueeze(1)?.broadcast_as(shape)?.where_cond(&scores.reshape(shape)?, &hidden)?;
+        let masked = self
+            .mask(attention.sight)?
+            .unsqueeze(1)?
+            .broadcast_as(shape)?
+            .where_cond(&scores.reshape(shape)?, &hidden)?;
         let weights = candle_nn::ops::softmax_last_dim(&masked)?.reshape(scores.shape())?;
         let mixed = weights.matmul(&gather(values, &self.slots)?)?.reshape((pieces, heads.queries, rows, ()))?;
         Ok(mixed.transpose(1, 2)?.reshape((pieces * rows, ()))?)

@@ -15,7 +15,8 @@ pub fn predict(ops: &Portable, hidden: &Tensor, head: &Linear, targets: &[Target
     let ids = Tensor::arange(0, vocabulary as u32, &ops.device)?.unsqueeze(0)?;
     let mut summaries = Vec::new();
     for block in targets.chunks((BLOCK_LOGITS / vocabulary).max(1)) {
-        let (rows, tokens): (Vec<u32>, Vec<u32>) = block.iter().map(|target| (target.output as u32, target.token)).unzip();
+        let (rows, tokens): (Vec<u32>, Vec<u32>) =
+            block.iter().map(|target| (target.output as u32, target.token)).unzip();
         let tokens = Tensor::new(tokens, &ops.device)?.unsqueeze(1)?;
         let logits = ops.project(&ops.select(hidden, &rows)?, head)?;
 
@@ -36,7 +37,9 @@ pub fn predict(ops: &Portable, hidden: &Tensor, head: &Linear, targets: &[Target
 
 pub fn leaders(logits: &Tensor) -> Result<Vec<Leader>> {
     let filled = |value: f32| Tensor::new(value, logits.device())?.broadcast_as(logits.shape());
-    let ids = Tensor::arange(0, logits.dim(1)? as u32, logits.device())?.to_dtype(DType::F32)?.broadcast_as(logits.shape())?;
+    let ids = Tensor::arange(0, logits.dim(1)? as u32, logits.device())?
+        .to_dtype(DType::F32)?
+        .broadcast_as(logits.shape())?;
     let best = logits.max_keepdim(1)?;
     // argmax does not say which of a tie it gives.
     let token = logits.broadcast_eq(&best)?.where_cond(&ids, &filled(f32::MAX)?)?.min_keepdim(1)?;

@@ -42,9 +42,19 @@ impl HybridOps for Portable {
         Ok(())
     }
 
-    fn delta_rule(&self, inputs: &Tensor, memory: &mut Memory, segments: &[Segment], rule: &DeltaRule) -> Result<Tensor> {
+    fn delta_rule(
+        &self,
+        inputs: &Tensor,
+        memory: &mut Memory,
+        segments: &[Segment],
+        rule: &DeltaRule,
+    ) -> Result<Tensor> {
         let own_slots: Vec<u32> = segments.iter().flat_map(Segment::own_slots).copied().collect();
-        let stored = attention::store(&mut memory.inputs, &inputs.unsqueeze(1)?, &attention::Places::new(&own_slots, &self.device)?)?;
+        let stored = attention::store(
+            &mut memory.inputs,
+            &inputs.unsqueeze(1)?,
+            &attention::Places::new(&own_slots, &self.device)?,
+        )?;
         let mut earlier = std::mem::take(&mut memory.states);
         own_slots.iter().for_each(|slot| drop(earlier.remove(slot)));
 
@@ -58,7 +68,8 @@ impl HybridOps for Portable {
             let history = first.min(rule.taps.len() - 1);
             let steps = self.steps(&self.select(&stored, &segment.slots[first - history..])?.squeeze(1)?, rule)?;
             for position in first..segment.slots.len() {
-                let [query, key, value, decay, strength] = steps.each_ref().map(|part| part.get(position - first + history));
+                let [query, key, value, decay, strength] =
+                    steps.each_ref().map(|part| part.get(position - first + history));
                 let (key, decayed) = (key?.unsqueeze(2)?, state.broadcast_mul(&decay?.unsqueeze(2)?)?);
                 let written = (value? - decayed.broadcast_mul(&key)?.sum(1)?)?.broadcast_mul(&strength?)?;
                 state = (decayed + key.broadcast_mul(&written.unsqueeze(1)?)?)?;
@@ -85,9 +96,14 @@ impl Portable {
             convolved = (convolved + padded.narrow(0, offset, count)?.broadcast_mul(&self.vector(taps)?)?)?;
         }
         let convolved = convolved.silu()?;
-        let by_head = |source: &Tensor, column, width| source.narrow(1, column, rule.heads * width)?.reshape((count, rule.heads, width));
-        let unit = |heads: Tensor| heads.broadcast_div(&heads.sqr()?.sum_keepdim(D::Minus1)?.sqrt()?.maximum(DeltaRule::LEAST_LENGTH)?);
-        let decay = by_head(inputs, rule.first_decay_column(), rule.width)?.broadcast_mul(&self.upload(&rule.rates, 1)?)?;
+        let by_head = |source: &Tensor, column, width| {
+            source.narrow(1, column, rule.heads * width)?.reshape((count, rule.heads, width))
+        };
+        let unit = |heads: Tensor| {
+            heads.broadcast_div(&heads.sqr()?.sum_keepdim(D::Minus1)?.sqrt()?.maximum(DeltaRule::LEAST_LENGTH)?)
+        };
+        let decay =
+            by_head(inputs, rule.first_decay_column(), rule.width)?.broadcast_mul(&self.upload(&rule.rates, 1)?)?;
         Ok([
             unit(by_head(&convolved, 0, rule.width)?)?,
             unit(by_head(&convolved, channels, rule.width)?)?,

@@ -93,7 +93,11 @@ impl Ops for Portable {
 
     fn normalize(&self, input: &Tensor, norm: &Norm) -> Result<Tensor> {
         // candle's own layer norm takes the mean of the squares less the square of the mean, which loses digits.
-        let centred = if norm.bias.is_some() { input.broadcast_sub(&input.mean_keepdim(D::Minus1)?)? } else { input.contiguous()? };
+        let centred = if norm.bias.is_some() {
+            input.broadcast_sub(&input.mean_keepdim(D::Minus1)?)?
+        } else {
+            input.contiguous()?
+        };
         let scaled = candle_nn::ops::rms_norm(&centred, &norm.weight, norm.epsilon as f32)?;
         plus_bias(scaled, norm.bias.as_ref())
     }

@@ -11,14 +11,20 @@ use crate::engine::checkpoint::{Format, Weight};
 pub enum Matrix {
     Dense(Tensor),
     /// Widened for each use, so that only one layer at a time takes its full size.
-    Quantised { parts: Vec<QTensor>, order: Tensor, dtype: DType },
+    Quantised {
+        parts: Vec<QTensor>,
+        order: Tensor,
+        dtype: DType,
+    },
 }
 
 impl Matrix {
     pub fn new(ops: &Portable, weight: &Weight) -> Result<Self> {
         let columns = weight.columns();
         if !weight.is_quantised() {
-            return Ok(Self::Dense(Tensor::from_vec(weight.values()?, (weight.rows(), columns), &ops.device)?.to_dtype(ops.dtype)?));
+            return Ok(Self::Dense(
+                Tensor::from_vec(weight.values()?, (weight.rows(), columns), &ops.device)?.to_dtype(ops.dtype)?,
+            ));
         }
         let rows = weight.read()?;
         let (stored, order) = rows.stored();

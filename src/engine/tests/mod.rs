@@ -6,14 +6,17 @@ mod references;
 use std::path::Path;
 
 use super::network::Slice;
-use super::{Blueprint, Checkpoint, Device, GenerateRequest, Instructions, Kernels, Limits, Network, Placement, Precision};
+use super::{
+    Blueprint, Checkpoint, Device, GenerateRequest, Instructions, Kernels, Limits, Network, Placement, Precision,
+};
 
 type Loaded = Box<dyn Network + Send + Sync>;
 
 /// The portable path first, and then each fused one that this processor has.
 fn placements() -> Vec<Placement> {
     let device = crate::variables::parsed("EVALTEST_DEVICE").unwrap().unwrap_or(Device::Cpu);
-    let fused = [Instructions::Best, Instructions::Avx2, Instructions::Scalar].into_iter().filter(|set| set.arch().is_ok());
+    let fused =
+        [Instructions::Best, Instructions::Avx2, Instructions::Scalar].into_iter().filter(|set| set.arch().is_ok());
     let kinds = [(device, Kernels::Portable)].into_iter().chain(fused.map(|set| (Device::Cpu, Kernels::Fused(set))));
     kinds.map(|(device, kernels)| Placement::new(device, Precision::Fp32, kernels).unwrap()).collect()
 }
@@ -36,7 +39,10 @@ fn logits(network: &Loaded, tokens: &[u32], step: usize) -> Vec<f32> {
 
 /// Each prompt's new tokens, and their margin.
 fn greedy(network: &Loaded, limits: Limits, prompts: &[Vec<u32>], max_new_tokens: usize) -> Vec<(Vec<u32>, f32)> {
-    let requests: Vec<_> = prompts.iter().map(|prompt| GenerateRequest { prompt: prompt.clone(), max_new_tokens, sampling: None }).collect();
+    let requests: Vec<_> = prompts
+        .iter()
+        .map(|prompt| GenerateRequest { prompt: prompt.clone(), max_new_tokens, sampling: None })
+        .collect();
     let mut outputs = vec![Default::default(); prompts.len()];
     let mut keep = |index: usize, made: super::Generated| {
         outputs[index] = (made.tokens, made.margin);

@@ -32,10 +32,12 @@ fn sequences() -> impl Strategy<Value = Vec<Vec<u32>>> {
 }
 
 fn scores(network: &Loaded, limits: Limits, sequences: &[Vec<u32>]) -> Vec<f32> {
-    let requests: Vec<_> = sequences.iter().map(|tokens| ScoreRequest { tokens: tokens.clone(), scored: tokens.len() / 2 }).collect();
+    let requests: Vec<_> =
+        sequences.iter().map(|tokens| ScoreRequest { tokens: tokens.clone(), scored: tokens.len() / 2 }).collect();
     let mut answers = vec![Vec::new(); requests.len()];
     score(&**network, limits, &requests, &mut |index, predictions| {
-        answers[index] = predictions.iter().flat_map(|prediction| [prediction.logprob as f32, prediction.margin]).collect();
+        answers[index] =
+            predictions.iter().flat_map(|prediction| [prediction.logprob as f32, prediction.margin]).collect();
         Ok(())
     })
     .unwrap();
@@ -45,7 +47,8 @@ fn scores(network: &Loaded, limits: Limits, sequences: &[Vec<u32>]) -> Vec<f32> 
 /// The same from whole rows of logits, one sequence at a time.
 fn plain_scores(network: &Loaded, tokens: &[u32]) -> Vec<f32> {
     let logits = logits(network, &tokens[..tokens.len() - 1], usize::MAX);
-    let rows = logits.chunks(logits.len() / (tokens.len() - 1)).zip(&tokens[1..]).skip(tokens.len() - 1 - tokens.len() / 2);
+    let rows =
+        logits.chunks(logits.len() / (tokens.len() - 1)).zip(&tokens[1..]).skip(tokens.len() - 1 - tokens.len() / 2);
     let scored = |(row, &target): (&[f32], &u32)| {
         let rival = (0..).zip(row).filter(|&(id, _)| id != target).map(|(_, &logit)| logit).fold(f32::MIN, f32::max);
         [row[target as usize] - log_sum_exp(row) as f32, row[target as usize] - rival]
@@ -68,15 +71,21 @@ fn write_mistral(folder: &Path, config: &serde_json::Value) {
         ("mlp.up_proj", vec![inner, hidden]),
         ("mlp.down_proj", vec![hidden, inner]),
     ];
-    let outer = [("embed_tokens", vec![vocabulary, hidden]), ("lm_head", vec![vocabulary, hidden]), ("norm", vec![hidden])];
+    let outer =
+        [("embed_tokens", vec![vocabulary, hidden]), ("lm_head", vec![vocabulary, hidden]), ("norm", vec![hidden])];
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let tensor = |(name, shape): (String, Vec<usize>)| {
         let scale = 4.0 / (*shape.get(1).unwrap_or(&1) as f32).sqrt();
-        let values = (0..shape.iter().product()).map(|_| (random.next_u32() as f32 / u32::MAX as f32 - 0.5) * scale).collect();
+        let values =
+            (0..shape.iter().product()).map(|_| (random.next_u32() as f32 / u32::MAX as f32 - 0.5) * scale).collect();
         (name, Tensor::from_vec(values, shape, &candle_core::Device::Cpu).unwrap())
     };
-    let shapes = layer.map(|(name, shape)| (format!("layers.0.{name}.weight"), shape)).into_iter().chain(outer.map(|(name, shape)| (format!("{name}.weight"), shape)));
-    candle_core::safetensors::save(&shapes.map(tensor).collect::<HashMap<_, _>>(), folder.join("model.safetensors")).unwrap();
+    let shapes = layer
+        .map(|(name, shape)| (format!("layers.0.{name}.weight"), shape))
+        .into_iter()
+        .chain(outer.map(|(name, shape)| (format!("{name}.weight"), shape)));
+    candle_core::safetensors::save(&shapes.map(tensor).collect::<HashMap<_, _>>(), folder.join("model.safetensors"))
+        .unwrap();
     std::fs::write(folder.join("config.json"), config.to_string()).unwrap();
 }
 
@@ -85,13 +94,13 @@ proptest! {
 
     #[test]
     fn batch_order_and_threads_change_no_score(model in select(&MODELS), sequences in sequences(), slice_tokens in 1..64_usize, threads in 1..5_usize) {
-        let (path, placements) = (Path::new("fixtures").join(model), placements());
-        let reference = load(&path, &placements[0]);
-        let expected: Vec<f32> = sequences.iter().flat_map(|tokens| plain_scores(&reference, tokens)).collect();
-        for mut placement in placements {
-            placement.threads = Some(threads);
-            let network = load(&path, &placement);
-            assert_close(&scores(&network, Limits { slice_tokens, ..network.limits() }, &sequences), &expected, 1e-4, (model, placement.backend()));
+        let path = Path::new("fixtures").join(model);
+        for placement in placements() {
+            let mut threaded = placement.clone();
+            threaded.threads = Some(threads);
+            let (alone, together) = (load(&path, &placement), load(&path, &threaded));
+            let expected: Vec<f32> = sequences.iter().flat_map(|tokens| plain_scores(&alone, tokens)).collect();
+            assert_close(&scores(&together, Limits { slice_tokens, ..together.limits() }, &sequences), &expected, 1e-4, (model, placement.backend()));
         }
     }
 

@@ -27,7 +27,12 @@ fn assert_matches(model: &Path, cases: &[Case], tolerance: f32) {
     for placement in placements() {
         let network = load(model, &placement);
         for (case, step) in cases.iter().flat_map(|case| [usize::MAX, 5, 1].map(|step| (case, step))) {
-            assert_close(&logits(&network, &case.input_ids, step), &case.logits.concat(), tolerance, (model, placement.backend(), step));
+            assert_close(
+                &logits(&network, &case.input_ids, step),
+                &case.logits.concat(),
+                tolerance,
+                (model, placement.backend(), step),
+            );
         }
     }
 }
@@ -35,7 +40,10 @@ fn assert_matches(model: &Path, cases: &[Case], tolerance: f32) {
 fn saved_by_transformers(folder: &Path) -> [Case; 2] {
     let saved = candle_core::safetensors::load(folder.join("expected.safetensors"), &candle_core::Device::Cpu).unwrap();
     let tokens: Vec<u32> = saved["tokens"].to_vec1::<i64>().unwrap().into_iter().map(|token| token as u32).collect();
-    [6, 24].map(|length| Case { input_ids: tokens[..length].to_vec(), logits: saved[&format!("logits_{length}")].to_vec2().unwrap() })
+    [6, 24].map(|length| Case {
+        input_ids: tokens[..length].to_vec(),
+        logits: saved[&format!("logits_{length}")].to_vec2().unwrap(),
+    })
 }
 
 fn expected(folder: &str) -> (Value, f32) {
@@ -66,7 +74,11 @@ fn the_keys_of_transformers_4_mean_the_same() {
 #[test]
 fn files_from_the_converter_of_llama_cpp_match_transformers() {
     for file in entries("fixtures/gguf") {
-        assert_matches(&file, &saved_by_transformers(&Path::new("fixtures/models").join(file.file_stem().unwrap())), 1e-4);
+        assert_matches(
+            &file,
+            &saved_by_transformers(&Path::new("fixtures/models").join(file.file_stem().unwrap())),
+            1e-4,
+        );
     }
 }
 
@@ -78,7 +90,8 @@ fn modern_llm_matches_its_own_code_and_experts_are_refused() {
         if variant["runs"] == true {
             assert_matches(&file, &Vec::deserialize(&variant["cases"]).unwrap(), tolerance);
         } else {
-            let refusal = Checkpoint::open(&file, None).and_then(|checkpoint| Blueprint::new(&checkpoint)).err().unwrap();
+            let refusal =
+                Checkpoint::open(&file, None).and_then(|checkpoint| Blueprint::new(&checkpoint)).err().unwrap();
             assert!(refusal.to_string().contains("use_moe"), "{refusal}");
         }
     }
@@ -90,8 +103,12 @@ fn the_kda_hybrid_matches_its_own_code() {
     for (name, index) in [("trainer.pt", 0), ("minimal.pt", 1), ("export", 1)] {
         let (path, model) = (Path::new("fixtures/kda-hybrid").join(name), &expected["models"][index]);
         assert_matches(&path, &Vec::deserialize(&model["cases"]).unwrap(), tolerance);
-        assert_eq!(Blueprint::new(&Checkpoint::open(&path, None).unwrap()).unwrap().parameters, model["metadata"]["parameters"]);
-        let [prompt, new] = ["prompt_ids", "new_ids"].map(|key| Vec::<u32>::deserialize(&model["greedy"][key]).unwrap());
+        assert_eq!(
+            Blueprint::new(&Checkpoint::open(&path, None).unwrap()).unwrap().parameters,
+            model["metadata"]["parameters"]
+        );
+        let [prompt, new] =
+            ["prompt_ids", "new_ids"].map(|key| Vec::<u32>::deserialize(&model["greedy"][key]).unwrap());
         for network in placements().iter().map(|placement| load(&path, placement)) {
             assert_eq!(greedy(&network, network.limits(), std::slice::from_ref(&prompt), new.len())[0].0, new);
         }

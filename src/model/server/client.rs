@@ -40,7 +40,10 @@ impl Client {
     pub fn new(url: &str, options: &ModelOptions) -> Result<Self> {
         let parsed = Url::parse(url).context("the server's URL")?;
         let is_bare = parsed.username().is_empty() && parsed.password().is_none() && parsed.query().is_none();
-        ensure!(is_bare, "a server's URL goes into records, so it may hold no password or query; put the key in EVALTEST_API_KEY");
+        ensure!(
+            is_bare,
+            "a server's URL goes into records, so it may hold no password or query; put the key in EVALTEST_API_KEY"
+        );
         let base = parsed.as_str().trim_end_matches('/').to_owned() + if parsed.path() == "/" { "/v1" } else { "" };
         let seconds = variables::count("EVALTEST_TIMEOUT", 1 << 20)?.unwrap_or(300);
         let timeout = options.timeout.unwrap_or(Duration::from_secs(seconds as u64));
@@ -62,7 +65,9 @@ impl Client {
             tries += 1;
             let cause = match self.try_once(&url, body) {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Passing(_, asked)) if tries <= self.retries && asked.is_none_or(|pause| pause <= LONGEST_PAUSE) => {
+                Err(Failure::Passing(_, asked))
+                    if tries <= self.retries && asked.is_none_or(|pause| pause <= LONGEST_PAUSE) =>
+                {
                     thread::sleep(asked.unwrap_or(FIRST_PAUSE * 2_u32.pow(tries.min(8) - 1)));
                     continue;
                 }
@@ -74,7 +79,12 @@ impl Client {
     }
 
     /// Answers the requests on a few threads, and stops at the first fault.
-    pub fn each<R: Sync, A: Send>(&self, requests: &[&R], answer: impl Fn(&R) -> Result<A> + Sync, deliver: Deliver<A>) -> Result<()> {
+    pub fn each<R: Sync, A: Send>(
+        &self,
+        requests: &[&R],
+        answer: impl Fn(&R) -> Result<A> + Sync,
+        deliver: Deliver<A>,
+    ) -> Result<()> {
         let (next, failed, (sender, answers)) = (AtomicUsize::new(0), AtomicBool::new(false), mpsc::channel());
         thread::scope(|scope| {
             for sender in vec![sender; self.concurrency.min(requests.len())] {
@@ -99,16 +109,29 @@ impl Client {
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
         }
-        let response = request.send().map_err(|cause| Failure::Passing(Error::with_causes(&cause.without_url()), None))?;
+        let response =
+            request.send().map_err(|cause| Failure::Passing(Error::with_causes(&cause.without_url()), None))?;
         let (status, pause, mut text) = (response.status(), retry_after(&response), String::new());
         let read = response.take(REPLY_LIMIT).read_to_string(&mut text);
         read.map_err(|cause| Failure::Passing(error!("the reply was cut: {}", Error::from(cause)), None))?;
         // Some servers quote a key that they refuse.
-        let excerpt = || self.key.iter().fold(text.clone(), |text, key| text.replace(key, "[key]")).chars().take(300).collect::<String>();
+        let excerpt = || {
+            self.key
+                .iter()
+                .fold(text.clone(), |text, key| text.replace(key, "[key]"))
+                .chars()
+                .take(300)
+                .collect::<String>()
+        };
         match status.as_u16() {
-            200..300 => serde_json::from_str(&text).map_err(|cause| Failure::Lasting(error!("the reply is malformed ({cause}): {:?}", excerpt()))),
-            408 | 429 | 500 | 502..=504 => Err(Failure::Passing(error!("the server said {status}: {:?}", excerpt()), pause)),
-            401 | 403 => Err(Failure::Lasting(error!("the server said {status}; check EVALTEST_API_KEY: {:?}", excerpt()))),
+            200..300 => serde_json::from_str(&text)
+                .map_err(|cause| Failure::Lasting(error!("the reply is malformed ({cause}): {:?}", excerpt()))),
+            408 | 429 | 500 | 502..=504 => {
+                Err(Failure::Passing(error!("the server said {status}: {:?}", excerpt()), pause))
+            }
+            401 | 403 => {
+                Err(Failure::Lasting(error!("the server said {status}; check EVALTEST_API_KEY: {:?}", excerpt())))
+            }
             _ => Err(Failure::Lasting(error!("the server said {status}: {:?}", excerpt()))),
         }
     }

@@ -35,7 +35,11 @@ impl Server {
             client: Client::new(url, options)?,
             served_name: options.served_name.clone(),
             identity: options.identity.clone(),
-            tokenizer: options.tokenizer.as_deref().map(|name| Tokenizer::open(name, ModelIds::default())).transpose()?,
+            tokenizer: options
+                .tokenizer
+                .as_deref()
+                .map(|name| Tokenizer::open(name, ModelIds::default()))
+                .transpose()?,
             listing: OnceLock::new(),
         })
     }
@@ -44,7 +48,11 @@ impl Server {
         let fetch = || {
             let reply = self.client.send("models", None)?;
             let models = reply["data"].as_array().map_or(&[][..], Vec::as_slice);
-            match models.iter().filter(|model| self.served_name.as_ref().is_none_or(|name| model["id"] == *name)).exactly_one() {
+            match models
+                .iter()
+                .filter(|model| self.served_name.as_ref().is_none_or(|name| model["id"] == *name))
+                .exactly_one()
+            {
                 Ok(model) => Ok(model.clone()),
                 Err(_) => {
                     let names = models.iter().map(|model| &model["id"]).join(", ");
@@ -65,13 +73,20 @@ impl Server {
 
     /// Some versions of vLLM refuse to generate no tokens, so this asks for one.
     fn echo(&self, prompt: impl Into<Value>) -> Result<Value> {
-        self.post("completions", json!({"prompt": prompt.into(), "echo": true, "logprobs": 2, "max_tokens": 1, "temperature": 0}))
+        self.post(
+            "completions",
+            json!({"prompt": prompt.into(), "echo": true, "logprobs": 2, "max_tokens": 1, "temperature": 0}),
+        )
     }
 
     fn score_one(&self, request: &Score) -> Result<Vec<Scored>> {
         let context = match request {
-            Score::Continuations(Prompt::Text(prompt), continuations) if self.tokenizer.is_none() => return self.score_text(prompt, continuations),
-            Score::Text(_) => self.shape()?.context.ok_or_else(|| error!("rolling windows need a context length, and the server lists no max_model_len"))?,
+            Score::Continuations(Prompt::Text(prompt), continuations) if self.tokenizer.is_none() => {
+                return self.score_text(prompt, continuations);
+            }
+            Score::Text(_) => self.shape()?.context.ok_or_else(|| {
+                error!("rolling windows need a context length, and the server lists no max_model_len")
+            })?,
             _ => self.shape()?.context.unwrap_or(usize::MAX),
         };
         let answer = |passes: encode::Passes| {
@@ -79,7 +94,12 @@ impl Server {
             for pass in passes.requests {
                 let reply = self.echo(&pass.tokens[..])?;
                 let echo = Echo::read(&reply)?;
-                ensure!(echo.tokens.len() == pass.tokens.len(), "the server echoed {} tokens of {}", echo.tokens.len(), pass.tokens.len());
+                ensure!(
+                    echo.tokens.len() == pass.tokens.len(),
+                    "the server echoed {} tokens of {}",
+                    echo.tokens.len(),
+                    pass.tokens.len()
+                );
                 scored.add(&echo.predictions(pass.tokens.len() - pass.scored)?, self.tolerance());
             }
             Ok(scored)
@@ -92,7 +112,8 @@ impl Server {
         ensure!(!prompt.trim_end().is_empty(), "to score a text with no context on a server, name its tokenizer");
         let head = self.echo(prompt.trim_end())?;
         let head = Echo::read(&head)?;
-        let replies: Vec<Value> = continuations.iter().map(|continuation| self.echo(format!("{prompt}{continuation}"))).try_collect()?;
+        let replies: Vec<Value> =
+            continuations.iter().map(|continuation| self.echo(format!("{prompt}{continuation}"))).try_collect()?;
         let wholes: Vec<Echo> = replies.iter().map(Echo::read).try_collect()?;
         ensure!(wholes.iter().all(|whole| whole.tokens != head.tokens), "a continuation has no tokens");
         let given = encode::given(head.tokens, wholes.iter().map(|whole| whole.tokens));
@@ -146,7 +167,9 @@ impl Backend for Server {
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.tokenizer.as_ref().ok_or_else(|| error!("this task needs the served model's tokenizer: name it with --tokenizer or EVALTEST_TOKENIZER"))
+        self.tokenizer.as_ref().ok_or_else(|| {
+            error!("this task needs the served model's tokenizer: name it with --tokenizer or EVALTEST_TOKENIZER")
+        })
     }
 
     fn tolerance(&self) -> f64 {

@@ -28,7 +28,9 @@ impl Divergence {
                 top.sum::<f64>() + term(reference.rest.into(), rest(model, &reference.top))
             }
         };
-        let (leader, best) = (0..).zip(model).fold((0, f32::NEG_INFINITY), |best, (id, &logprob)| if logprob > best.1 { (id, logprob) } else { best });
+        let (leader, best) = (0..)
+            .zip(model)
+            .fold((0, f32::NEG_INFINITY), |best, (id, &logprob)| if logprob > best.1 { (id, logprob) } else { best });
         let fragile = model.iter().filter(|&&logprob| f64::from(best - logprob) <= tolerance).count() > 1;
         let near = matches!(reference.top[..], [(_, first), (_, second), ..] if f64::from(first - second) <= tolerance);
         let (wanted, loss) = (reference.top[0].0, -f64::from(model[target as usize]));

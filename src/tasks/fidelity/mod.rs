@@ -41,7 +41,12 @@ impl<'a> Fidelity<'a> {
         let backend = reference.parts().0;
         let placed = windows.place(backend)?;
         let windows: Vec<Vec<u32>> = placed.offsets.iter().map(|&offset| placed.tokens(offset)).try_collect()?;
-        let recording = Recording { model: backend.subject().name, text_sha256: text_sha256(backend, &windows), windows, ..Recording::default() };
+        let recording = Recording {
+            model: backend.subject().name,
+            text_sha256: text_sha256(backend, &windows),
+            windows,
+            ..Recording::default()
+        };
         Ok(Self { recording, live: Some(backend) })
     }
 
@@ -52,12 +57,16 @@ impl<'a> Fidelity<'a> {
 
     /// Records the reference: at each position, the target's log-probability, the top 12 and the remaining mass.
     pub fn record(reference: &dyn AnyModel, windows: &Windows, path: impl AsRef<Path>) -> Result<()> {
-        let (backend, mut recording, mut progress) = (reference.parts().0, Fidelity::live(reference, windows)?.recording, Progress::new("recording"));
+        let (backend, mut recording, mut progress) =
+            (reference.parts().0, Fidelity::live(reference, windows)?.recording, Progress::new("recording"));
         progress.expect(recording.windows.len());
         for window in &recording.windows {
-            for (rows, targets) in backend.distributions(window)?.chunks(STEP).into_iter().zip(window[1..].chunks(STEP)) {
+            for (rows, targets) in backend.distributions(window)?.chunks(STEP).into_iter().zip(window[1..].chunks(STEP))
+            {
                 let rows: Vec<Vec<f32>> = rows.try_collect()?;
-                recording.positions.par_extend(rows.par_iter().zip(targets).map(|(row, &target)| Position::of(row, target)));
+                recording
+                    .positions
+                    .par_extend(rows.par_iter().zip(targets).map(|(row, &target)| Position::of(row, target)));
             }
             progress.advance();
         }
@@ -79,13 +88,21 @@ impl<'a> Fidelity<'a> {
         let (mut run, Recording { windows, model: reference, .. }) = (Run::start(model, "fidelity")?, &self.recording);
         let (backend, seq_len) = (run.asker.backend, windows[0].len() - 1);
         let texts = self.recording.text_sha256.as_ref().zip(text_sha256(backend, windows));
-        ensure!(texts.is_none_or(|(recorded, own)| *recorded == own), "the reference {reference:?} has another tokenizer than {}: the same ids give other text", backend.subject().name);
+        ensure!(
+            texts.is_none_or(|(recorded, own)| *recorded == own),
+            "the reference {reference:?} has another tokenizer than {}: the same ids give other text",
+            backend.subject().name
+        );
         let context = backend.shape()?.context.unwrap_or(seq_len);
-        ensure!(seq_len <= context, "the reference's windows have {seq_len} tokens, and the model's context is {context}");
+        ensure!(
+            seq_len <= context,
+            "the reference's windows have {seq_len} tokens, and the model's context is {context}"
+        );
 
         let ids = numbered(windows.iter().map(|window| window_sha256(window)[..12].to_owned()));
         // Whole distributions are never cached, so a shard has nothing to leave behind.
-        let places = (0..ids.len()).filter(|&place| run.asker.shard.is_none() && run.includes(place, &ids[place])).collect_vec();
+        let places =
+            (0..ids.len()).filter(|&place| run.asker.shard.is_none() && run.includes(place, &ids[place])).collect_vec();
         run.asker.progress.expect(places.len());
         let (mut items, mut all) = (Vec::new(), Vec::new());
         for &place in &places {
@@ -97,30 +114,49 @@ impl<'a> Fidelity<'a> {
 
         let worst = all.iter().k_largest_by(WORST_TOKENS, |left, right| left.2.kl.total_cmp(&right.2.kl));
         run.summary.insert("reference".into(), reference.as_str().into());
-        run.summary.insert("worst_tokens".into(), worst.map(|&(place, position, divergence)| in_context(backend, &windows[place], place, position, divergence)).collect());
+        run.summary.insert(
+            "worst_tokens".into(),
+            worst
+                .map(|&(place, position, divergence)| in_context(backend, &windows[place], place, position, divergence))
+                .collect(),
+        );
         run.summary.insert("kl_by_position".into(), by_position(&all, seq_len));
-        let kl = if self.live.is_some() { "exact".to_owned() } else { format!("a lower bound, from the recording {}", self.recording.digest) };
-        let protocol: Protocol = [("task", json!("fidelity")), ("seq_len", json!(seq_len)), ("kl", json!(kl))].map(|(key, value)| (key.to_owned(), value)).into();
+        let kl = if self.live.is_some() {
+            "exact".to_owned()
+        } else {
+            format!("a lower bound, from the recording {}", self.recording.digest)
+        };
+        let protocol: Protocol = [("task", json!("fidelity")), ("seq_len", json!(seq_len)), ("kl", json!(kl))]
+            .map(|(key, value)| (key.to_owned(), value))
+            .into();
         let mut record = run.record(protocol, items);
         if record.no_verdict.is_none() {
-            record.metrics.insert(Metric::KlP99, Estimate::percentile(all.iter().map(|(.., divergence)| divergence.kl).collect(), 0.99));
+            record.metrics.insert(
+                Metric::KlP99,
+                Estimate::percentile(all.iter().map(|(.., divergence)| divergence.kl).collect(), 0.99),
+            );
         }
         Ok(Report::new(record))
     }
 
     fn compare(&self, model: &dyn Backend, place: usize) -> Result<Vec<Divergence>> {
         let (window, tolerance) = (&self.recording.windows[place], model.tolerance());
-        let (mut own, mut live) = (model.distributions(window)?, self.live.map(|reference| reference.distributions(window)).transpose()?);
-        let (recorded, mut divergences) = (self.recording.positions.get(place * (window.len() - 1)..).unwrap_or_default(), Vec::new());
+        let (mut own, mut live) =
+            (model.distributions(window)?, self.live.map(|reference| reference.distributions(window)).transpose()?);
+        let (recorded, mut divergences) =
+            (self.recording.positions.get(place * (window.len() - 1)..).unwrap_or_default(), Vec::new());
         for targets in window[1..].chunks(STEP) {
             let rows: Vec<Vec<f32>> = own.by_ref().take(STEP).try_collect()?;
             let wholes: Vec<Vec<f32>> = live.iter_mut().flatten().take(STEP).try_collect().context("the reference")?;
             let first = divergences.len();
-            divergences.par_extend(izip!(0.., rows, targets).collect_vec().into_par_iter().map(|(index, row, &target)| {
-                let whole = wholes.get(index).map(Vec::as_slice);
-                let reference = whole.map_or_else(|| recorded[first + index].clone(), |whole| Position::of(whole, target));
-                Divergence::new(&reference, whole, &row, target, tolerance)
-            }));
+            divergences.par_extend(izip!(0.., rows, targets).collect_vec().into_par_iter().map(
+                |(index, row, &target)| {
+                    let whole = wholes.get(index).map(Vec::as_slice);
+                    let reference =
+                        whole.map_or_else(|| recorded[first + index].clone(), |whole| Position::of(whole, target));
+                    Divergence::new(&reference, whole, &row, target, tolerance)
+                },
+            ));
         }
         Ok(divergences)
     }
@@ -133,7 +169,12 @@ impl std::fmt::Debug for Fidelity<'_> {
 }
 
 fn limits([mean, tail, agreement, loss]: [f64; 4]) -> [Gate; 4] {
-    [Metric::MeanKl.at_most(mean), Metric::KlP99.at_most(tail), Metric::TopAgreement.at_least(agreement), Metric::LossChange.at_most(loss)]
+    [
+        Metric::MeanKl.at_most(mean),
+        Metric::KlP99.at_most(tail),
+        Metric::TopAgreement.at_least(agreement),
+        Metric::LossChange.at_most(loss),
+    ]
 }
 
 /// `None` for a model with no tokenizer, which takes the ids on trust.
@@ -143,29 +184,44 @@ fn text_sha256(backend: &dyn Backend, windows: &[Vec<u32>]) -> Option<String> {
 }
 
 fn item(divergences: &[Divergence]) -> Item {
-    let (count, sum) = (divergences.len() as u32, |term: fn(&Divergence) -> f64| divergences.iter().map(term).sum::<f64>());
+    let (count, sum) =
+        (divergences.len() as u32, |term: fn(&Divergence) -> f64| divergences.iter().map(term).sum::<f64>());
     let (loss, reference_loss) = (sum(|divergence| divergence.loss), sum(|divergence| divergence.reference_loss));
     // A tie that rounding breaks the other way is agreement.
     let hits = sum(|divergence| (divergence.leaders[0] == divergence.leaders[1] || divergence.near).into()) as u32;
     let measures = [
         (Metric::MeanKl, Measure::Loss { nats: sum(|divergence| divergence.kl), count }),
-        (Metric::TopAgreement, Measure::Hits { hits, of: count, near: sum(|divergence| divergence.fragile.into()) as u32 }),
+        (
+            Metric::TopAgreement,
+            Measure::Hits { hits, of: count, near: sum(|divergence| divergence.fragile.into()) as u32 },
+        ),
         (Metric::LossChange, Measure::Loss { nats: loss - reference_loss, count }),
     ];
     Item::new(json!({"scored_tokens": count, "nll_sum": loss, "reference_nll_sum": reference_loss}), measures)
 }
 
 fn in_context(backend: &dyn Backend, window: &[u32], place: usize, position: usize, divergence: Divergence) -> Value {
-    let text = |tokens: &[u32]| backend.tokenizer().and_then(|tokenizer| tokenizer.decode_all(tokens)).unwrap_or_else(|_| format!("{tokens:?}"));
-    let (context, [wanted, given]) = (text(&window[position.saturating_sub(CONTEXT_TOKENS)..=position]), divergence.leaders.map(|token| text(&[token])));
+    let text = |tokens: &[u32]| {
+        backend.tokenizer().and_then(|tokenizer| tokenizer.decode_all(tokens)).unwrap_or_else(|_| format!("{tokens:?}"))
+    };
+    let (context, [wanted, given]) = (
+        text(&window[position.saturating_sub(CONTEXT_TOKENS)..=position]),
+        divergence.leaders.map(|token| text(&[token])),
+    );
     json!({"window": place, "position": position, "kl": divergence.kl, "context": context, "reference_top": wanted, "model_top": given})
 }
 
 /// In stretches that double. A wrong rotary table grows with the position, and a wrong sliding window starts at one.
 fn by_position(all: &[(usize, usize, Divergence)], seq_len: usize) -> Value {
-    let ends = std::iter::successors(Some(4_usize), |end| end.checked_mul(2)).take_while(|&end| end < seq_len).chain([seq_len]);
+    let ends = std::iter::successors(Some(4_usize), |end| end.checked_mul(2))
+        .take_while(|&end| end < seq_len)
+        .chain([seq_len]);
     let stretch = |(from, to): (usize, usize)| {
-        let values = all.iter().filter(|(_, position, _)| (from..to).contains(position)).map(|(.., divergence)| divergence.kl).collect_vec();
+        let values = all
+            .iter()
+            .filter(|(_, position, _)| (from..to).contains(position))
+            .map(|(.., divergence)| divergence.kl)
+            .collect_vec();
         json!({"from": from, "to": to - 1, "mean_kl": values.iter().sum::<f64>() / values.len().max(1) as f64})
     };
     [0].into_iter().chain(ends).tuple_windows().map(stretch).collect()

@@ -61,7 +61,9 @@ impl Generation {
                 Item::new(details, [(Metric::ExactMatch, Measure::Outcome { correct, margin: *margin })])
             }
         };
-        if let Some(Grade::Judged { correct, .. }) = self.lenient.as_ref().map(|grader| grader.grade(text)).transpose()? {
+        if let Some(Grade::Judged { correct, .. }) =
+            self.lenient.as_ref().map(|grader| grader.grade(text)).transpose()?
+        {
             item.measures.insert(Metric::ExactMatchFlexible, Measure::Outcome { correct, margin: *margin });
         }
         if outputs.len() > 1 || reranker.is_some() {
@@ -73,12 +75,16 @@ impl Generation {
     fn add_candidates(&self, item: &mut Item, outputs: &[Output], reranker: Option<&Reranker>) -> Result<()> {
         let judge = |output: &Output| match self.grader.grade(&output.text)? {
             Grade::Judged { answer, correct, .. } => Ok((answer, correct)),
-            Grade::Scored(_) => Err(error!("samples and reranking need a grader that says right or wrong, and not a score")),
+            Grade::Scored(_) => {
+                Err(error!("samples and reranking need a grader that says right or wrong, and not a score"))
+            }
         };
         let (answers, correct): (Vec<Option<String>>, Vec<bool>) = outputs.iter().map(judge).collect::<Result<_>>()?;
         let margin = outputs.iter().filter_map(|output| output.margin).reduce(f64::min);
         let votes = answers.iter().flatten().counts();
-        let majority = (0..outputs.len()).min_by_key(|&index| Reverse(answers[index].as_ref().map_or(0, |answer| votes[answer]))).unwrap_or(0);
+        let majority = (0..outputs.len())
+            .min_by_key(|&index| Reverse(answers[index].as_ref().map_or(0, |answer| votes[answer])))
+            .unwrap_or(0);
         item.measures.insert(Metric::ExactMatchMajority, Measure::Outcome { correct: correct[majority], margin });
         item.measures.insert(Metric::ExactMatchAny, Measure::Outcome { correct: correct.contains(&true), margin });
         let describe = |(index, output): (usize, &Output)| json!({"output": output.text, "ending": output.ending, "answer": answers[index], "correct": correct[index]});
@@ -87,9 +93,12 @@ impl Generation {
         if let Some(reranker) = reranker {
             let solutions = outputs.iter().map(|output| output.text.as_str()).collect_vec();
             let scores = reranker.scores(self.about.title.as_deref().unwrap_or(&self.prompt), &solutions)?;
-            let chosen = (0..scores.len()).fold(0, |best, next| if scores[next].0 > scores[best].0 { next } else { best });
+            let chosen =
+                (0..scores.len()).fold(0, |best, next| if scores[next].0 > scores[best].0 { next } else { best });
             // Only a rival with the other outcome can change this one.
-            let leads = (0..scores.len()).filter(|&index| correct[index] != correct[chosen]).map(|index| scores[chosen].0 - scores[index].0);
+            let leads = (0..scores.len())
+                .filter(|&index| correct[index] != correct[chosen])
+                .map(|index| scores[chosen].0 - scores[index].0);
             let margin = leads.filter(|_| reranker.sha256().is_some()).chain(margin).reduce(f64::min);
             item.measures.insert(Metric::ExactMatchWithVerifier, Measure::Outcome { correct: correct[chosen], margin });
             item.details.insert("chosen".into(), chosen.into());
@@ -111,11 +120,15 @@ impl Task<Generation> {
         self.settings.describe(&mut protocol)?;
         let stops = self.settings.request(&Prompt::Text(String::new()), "", 0);
         let grade = |((case, id), mut text): ((&Generation, &String), String)| {
-            let ending = stops.first_stop(&text).inspect(|&stop| text.truncate(stop)).map_or(Ending::Stopped, |_| Ending::StopString);
+            let ending = stops
+                .first_stop(&text)
+                .inspect(|&stop| text.truncate(stop))
+                .map_or(Ending::Stopped, |_| Ending::StopString);
             Ok(labelled(case.item(&[Output { text, ending, margin: None, truncated: false }], None)?, case, id))
         };
         let mut items = self.cases.iter().zip(&ids).zip(outputs).map(grade).collect::<Result<Vec<_>>>()?;
-        let (mut summary, subject) = (Map::new(), Subject { name: "outputs made elsewhere".into(), ..Subject::default() });
+        let (mut summary, subject) =
+            (Map::new(), Subject { name: "outputs made elsewhere".into(), ..Subject::default() });
         Generation::conclude(&[], &mut items, &Settings::default(), &mut summary);
         Ok(Report::new(Record { subject, summary, ..Record::new(protocol, items) }))
     }
@@ -147,8 +160,16 @@ impl Kind for Generation {
     }
 
     fn example(&self) -> Result<Example> {
-        let answer = self.demonstration.as_ref().or(self.grader.expected.as_ref()).ok_or_else(|| error!("it has no answer to show: call `.demonstration(..)`"))?;
-        Ok(Example { question: self.prompt.clone(), separator: space_between(&self.prompt, answer).to_owned(), answer: answer.clone() })
+        let answer = self
+            .demonstration
+            .as_ref()
+            .or(self.grader.expected.as_ref())
+            .ok_or_else(|| error!("it has no answer to show: call `.demonstration(..)`"))?;
+        Ok(Example {
+            question: self.prompt.clone(),
+            separator: space_between(&self.prompt, answer).to_owned(),
+            answer: answer.clone(),
+        })
     }
 
     fn describe(settings: &Settings, protocol: &mut Protocol) -> Result<()> {
@@ -164,20 +185,30 @@ impl Kind for Generation {
             let prompt = framed.prompt(&framed.case.prompt);
             (0..settings.samples).map(move |sample| settings.request(&prompt, framed.id, sample))
         });
-        let Some(outputs) = asker.generate(&requests.collect_vec(), &|index| cases[index / settings.samples].name.clone())? else { return Ok(None) };
-        let item = |(framed, outputs): (&Framed<Self>, _)| framed.case.item(outputs, settings.reranker.as_ref()).context(&framed.name);
+        let Some(outputs) =
+            asker.generate(&requests.collect_vec(), &|index| cases[index / settings.samples].name.clone())?
+        else {
+            return Ok(None);
+        };
+        let item = |(framed, outputs): (&Framed<Self>, _)| {
+            framed.case.item(outputs, settings.reranker.as_ref()).context(&framed.name)
+        };
         cases.iter().zip(outputs.chunks(settings.samples)).map(item).try_collect().map(Some)
     }
 
     fn conclude(_: &[&Self], items: &mut [Item], settings: &Settings, summary: &mut Map<String, Value>) {
         let errors = items.iter().filter_map(|item| item.detail("error_type").as_str()).counts();
         if !errors.is_empty() {
-            let counts = ["extraction", "arithmetic", "reasoning"].map(|kind| (kind, errors.get(kind).copied().unwrap_or(0)));
+            let counts =
+                ["extraction", "arithmetic", "reasoning"].map(|kind| (kind, errors.get(kind).copied().unwrap_or(0)));
             summary.insert("error_taxonomy".into(), counts.into_iter().collect());
         }
         if let Some(reranker) = &settings.reranker {
             let candidates = items.iter().filter_map(|item| item.detail("candidates").as_array()).flatten();
-            summary.insert("verifier_truncated".into(), candidates.filter(|candidate| candidate["verifier_truncated"] == true).count().into());
+            summary.insert(
+                "verifier_truncated".into(),
+                candidates.filter(|candidate| candidate["verifier_truncated"] == true).count().into(),
+            );
             summary.insert("verifier_sha256".into(), reranker.sha256().into());
         }
     }

@@ -78,25 +78,51 @@ impl Task<Generation> {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_new_tokens: 256, stops: Vec::new(), samples: 1, reranker: None, temperature: None, top_k: None, top_p: None, seed: 0 }
+        Self {
+            max_new_tokens: 256,
+            stops: Vec::new(),
+            samples: 1,
+            reranker: None,
+            temperature: None,
+            top_k: None,
+            top_p: None,
+            seed: 0,
+        }
     }
 }
 
 impl Settings {
     pub fn describe(&self, protocol: &mut Protocol) -> Result<()> {
         let (temperature, samples) = (self.temperature(), self.samples);
-        ensure!((1..=1 << 24).contains(&self.max_new_tokens), "max_new_tokens is {}, and must be from 1 to {}", self.max_new_tokens, 1 << 24);
-        ensure!((1..=SAMPLES_LIMIT).contains(&samples), "the number of samples is {samples}, and must be from 1 to {SAMPLES_LIMIT}");
+        ensure!(
+            (1..=1 << 24).contains(&self.max_new_tokens),
+            "max_new_tokens is {}, and must be from 1 to {}",
+            self.max_new_tokens,
+            1 << 24
+        );
+        ensure!(
+            (1..=SAMPLES_LIMIT).contains(&samples),
+            "the number of samples is {samples}, and must be from 1 to {SAMPLES_LIMIT}"
+        );
         ensure!((0.0..=100.0).contains(&temperature), "the temperature is {temperature}, and must be from 0 to 100");
         ensure!(temperature > 0.0 || samples == 1, "at temperature 0 all {samples} samples would be the same");
-        ensure!(temperature > 0.0 || self.top_k.is_none() && self.top_p.is_none(), "top_k and top_p need a temperature above 0");
-        ensure!(self.top_k != Some(0) && self.top_p.is_none_or(|share| share > 0.0 && share <= 1.0), "top_k must be above 0, and top_p in (0, 1]");
+        ensure!(
+            temperature > 0.0 || self.top_k.is_none() && self.top_p.is_none(),
+            "top_k and top_p need a temperature above 0"
+        );
+        ensure!(
+            self.top_k != Some(0) && self.top_p.is_none_or(|share| share > 0.0 && share <= 1.0),
+            "top_k must be above 0, and top_p in (0, 1]"
+        );
         ensure!(self.stops.iter().all(|stop| !stop.is_empty()), "a stop string is empty");
         let mut add = |key: &str, value| protocol.insert(key.to_owned(), value);
         add("max_new_tokens", json!(self.max_new_tokens));
         add("stop", json!(self.stops));
         if temperature > 0.0 {
-            add("sampling", json!({"samples": samples, "temperature": temperature, "top_k": self.top_k, "top_p": self.top_p, "seed": self.seed}));
+            add(
+                "sampling",
+                json!({"samples": samples, "temperature": temperature, "top_k": self.top_k, "top_p": self.top_p, "seed": self.seed}),
+            );
         }
         if let Some(reranker) = &self.reranker {
             ensure!(reranker.template.contains("{solution}"), "the reranker's template has no {{solution}}");
@@ -109,7 +135,12 @@ impl Settings {
         let seed = u64::from_le_bytes(Digest::default().json(&(self.seed, id, sample)).bytes().as_chunks().0[0]);
         let sampling = Sampling { temperature: self.temperature(), top_k: self.top_k, top_p: self.top_p, seed };
         let is_sampled = sampling.temperature > 0.0 && (sample > 0 || self.samples == 1);
-        Generate { prompt: prompt.clone(), max_new_tokens: self.max_new_tokens, stops: self.stops.clone(), sampling: is_sampled.then_some(sampling) }
+        Generate {
+            prompt: prompt.clone(),
+            max_new_tokens: self.max_new_tokens,
+            stops: self.stops.clone(),
+            sampling: is_sampled.then_some(sampling),
+        }
     }
 
     fn temperature(&self) -> f64 {

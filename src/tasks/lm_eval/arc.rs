@@ -40,19 +40,30 @@ struct Labelled {
 
 impl Benchmark for ArcEasy {
     type Case = Choice;
-    const DATA: &str = "hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Easy/test-00000-of-00001.parquet";
-    const SHOTS_DATA: Option<&str> = Some("hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Easy/train-00000-of-00001.parquet");
+    const DATA: &str =
+        "hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Easy/test-00000-of-00001.parquet";
+    const SHOTS_DATA: Option<&str> = Some(
+        "hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Easy/train-00000-of-00001.parquet",
+    );
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Choice>> {
         rows(path)?.try_map(|Row { question, choices, answer_key }| {
             let (question, (texts, labels)) = match (question, choices) {
-                (Question::Release { stem, choices }, _) => (stem, choices.into_iter().map(|choice| (choice.text, choice.label)).unzip()),
+                (Question::Release { stem, choices }, _) => {
+                    (stem, choices.into_iter().map(|choice| (choice.text, choice.label)).unzip())
+                }
                 (Question::Hub(question), Some(Columns { text, label })) => (question, (text, label)),
                 (Question::Hub(_), None) => return Err(Error::new("missing field `choices`")),
             };
             let gold = labels.iter().position(|label| label.eq_ignore_ascii_case(answer_key.trim()));
-            let gold = gold.ok_or_else(|| Error::new(format!("the answerKey {answer_key:?} is not one of the labels {labels:?}")))?;
-            Choice::new(format!("Question: {question}\nAnswer:"), texts).separator(" ").answer(gold).title(question).checked()
+            let gold = gold.ok_or_else(|| {
+                Error::new(format!("the answerKey {answer_key:?} is not one of the labels {labels:?}"))
+            })?;
+            Choice::new(format!("Question: {question}\nAnswer:"), texts)
+                .separator(" ")
+                .answer(gold)
+                .title(question)
+                .checked()
         })
     }
 
@@ -64,7 +75,9 @@ impl Benchmark for ArcEasy {
 impl Benchmark for ArcChallenge {
     type Case = Choice;
     const DATA: &str = "hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Challenge/test-00000-of-00001.parquet";
-    const SHOTS_DATA: Option<&str> = Some("hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Challenge/train-00000-of-00001.parquet");
+    const SHOTS_DATA: Option<&str> = Some(
+        "hf://datasets/allenai/ai2_arc@210d026faf9955653af8916fad021475a3f00453/ARC-Challenge/train-00000-of-00001.parquet",
+    );
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Choice>> {
         ArcEasy::cases(path)

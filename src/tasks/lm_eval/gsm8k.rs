@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use crate::tasks::gsm8k::Row;
 use crate::pattern::pattern;
+use crate::tasks::gsm8k::Row;
 use crate::{Benchmark, Case, Generation, Grader, Metric, Result, Task, rows};
 
 /// GSM8K with lm-eval's strict and flexible extraction, which compare strings. Its published scores have five shots.
@@ -15,9 +15,16 @@ impl Benchmark for Gsm8k {
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Generation>> {
         rows(path)?.try_map(|Row { question, answer }| {
-            let strict = Grader::extract(bare(&answer), |output| Some(bare(&pattern!(r"#### (-?[0-9.,]+)").captures(output)?[1])));
-            let flexible = Grader::extract(bare(&answer), |output| Some(bare(pattern!(r"-?[$0-9.,]{2,}|-?[0-9]+").find_iter(output).last()?.as_str())));
-            Ok(Generation::new(format!("Question: {question}\nAnswer:"), strict).flexible(flexible).demonstration(answer).title(question))
+            let strict = Grader::extract(bare(&answer), |output| {
+                Some(bare(&pattern!(r"#### (-?[0-9.,]+)").captures(output)?[1]))
+            });
+            let flexible = Grader::extract(bare(&answer), |output| {
+                Some(bare(pattern!(r"-?[$0-9.,]{2,}|-?[0-9]+").find_iter(output).last()?.as_str()))
+            });
+            Ok(Generation::new(format!("Question: {question}\nAnswer:"), strict)
+                .flexible(flexible)
+                .demonstration(answer)
+                .title(question))
         })
     }
 

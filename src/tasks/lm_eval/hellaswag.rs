@@ -23,8 +23,11 @@ struct Row {
 
 impl Benchmark for HellaSwag {
     type Case = Choice;
-    const DATA: &str = "hf://datasets/Rowan/hellaswag@218ec52e09a7e7462a5400043bb9a69a41d06b76/data/validation-00000-of-00001.parquet";
-    const SHOTS_DATA: Option<&str> = Some("hf://datasets/Rowan/hellaswag@218ec52e09a7e7462a5400043bb9a69a41d06b76/data/train-00000-of-00001.parquet");
+    const DATA: &str =
+        "hf://datasets/Rowan/hellaswag@218ec52e09a7e7462a5400043bb9a69a41d06b76/data/validation-00000-of-00001.parquet";
+    const SHOTS_DATA: Option<&str> = Some(
+        "hf://datasets/Rowan/hellaswag@218ec52e09a7e7462a5400043bb9a69a41d06b76/data/train-00000-of-00001.parquet",
+    );
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Choice>> {
         rows(path)?.try_map(|row: Row| {

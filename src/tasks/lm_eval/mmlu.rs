@@ -22,8 +22,10 @@ struct Row {
 
 impl Benchmark for Mmlu {
     type Case = Choice;
-    const DATA: &str = "hf://datasets/cais/mmlu@c30699e8356da336a370243923dbaf21066bb9fe/all/test-00000-of-00001.parquet";
-    const SHOTS_DATA: Option<&str> = Some("hf://datasets/cais/mmlu@c30699e8356da336a370243923dbaf21066bb9fe/all/dev-00000-of-00001.parquet");
+    const DATA: &str =
+        "hf://datasets/cais/mmlu@c30699e8356da336a370243923dbaf21066bb9fe/all/test-00000-of-00001.parquet";
+    const SHOTS_DATA: Option<&str> =
+        Some("hf://datasets/cais/mmlu@c30699e8356da336a370243923dbaf21066bb9fe/all/dev-00000-of-00001.parquet");
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Choice>> {
         let path = path.as_ref();
@@ -37,10 +39,16 @@ impl Benchmark for Mmlu {
         match rows(path) {
             // The release's tables have no header.
             Err(_) if is_table => {
-                let release = rows(path)?.try_map(|(question, a, b, c, d, answer): (String, String, String, String, String, String)| {
-                    let is_header = answer.eq_ignore_ascii_case("answer");
-                    (!is_header).then(|| case(Row { question, subject: None, choices: [a, b, c, d], answer: answer.into() })).transpose()
-                });
+                let release = rows(path)?.try_map(
+                    |(question, a, b, c, d, answer): (String, String, String, String, String, String)| {
+                        let is_header = answer.eq_ignore_ascii_case("answer");
+                        (!is_header)
+                            .then(|| {
+                                case(Row { question, subject: None, choices: [a, b, c, d], answer: answer.into() })
+                            })
+                            .transpose()
+                    },
+                );
                 Ok(release?.into_iter().flatten().collect())
             }
             hub => hub?.try_map(case),
@@ -56,7 +64,8 @@ fn case(row: Row, path: &Path) -> Result<Choice> {
     let subject = row.subject.map_or_else(|| subject_of(path), Ok)?;
     let options = LETTERS.iter().zip(&row.choices).map(|(letter, text)| format!("{letter}. {text}\n")).join("");
     let case = Choice::new(format!("{}\n{options}Answer:", row.question.trim()), LETTERS).answer(row.answer);
-    let instruction = format!("The following are multiple choice questions (with answers) about {}.\n\n", subject.replace('_', " "));
+    let instruction =
+        format!("The following are multiple choice questions (with answers) about {}.\n\n", subject.replace('_', " "));
     case.instruction(instruction).group(subject).title(row.question).checked()
 }
 

@@ -24,7 +24,9 @@ impl Benchmark for WikiText {
             Ok(rows) => rows.map(|row| row.page).collect(),
             Err(_) => pages(&read_text(path.as_ref())?),
         };
-        let case = |page: &String| Likelihood::new(detokenised(page)).counted_on(page).title(page.trim().lines().next().unwrap_or_default());
+        let case = |page: &String| {
+            Likelihood::new(detokenised(page)).counted_on(page).title(page.trim().lines().next().unwrap_or_default().trim_end())
+        };
         Ok(pages.iter().filter(|page| !page.trim().is_empty()).map(case).collect())
     }
 
@@ -41,10 +43,12 @@ fn pages(text: &str) -> Vec<String> {
 
 /// Undoes the spaces that the release has around punctuation. The order matters.
 fn detokenised(page: &str) -> String {
-    let replaced = |text: String, pairs: &[(&str, &str)]| pairs.iter().fold(text, |text, (from, to)| text.replace(from, to));
+    let replaced =
+        |text: String, pairs: &[(&str, &str)]| pairs.iter().fold(text, |text, (from, to)| text.replace(from, to));
     let text = pattern!(r"/' [0-9]/").replace_all(&page.replace("s '", "s'"), "/'[0-9]/").into_owned();
     let text = replaced(text, &[(" @-@ ", "-"), (" @,@ ", ","), (" @.@ ", ".")]);
-    let text = replaced(text, &[(" : ", ": "), (" ; ", "; "), (" . ", ". "), (" ! ", "! "), (" ? ", "? "), (" , ", ", ")]);
+    let text =
+        replaced(text, &[(" : ", ": "), (" ; ", "; "), (" . ", ". "), (" ! ", "! "), (" ? ", "? "), (" , ", ", ")]);
     let pairs = [
         pattern!(r"(\()\s*([^)]*?)\s*(\))"),
         pattern!(r"(\[)\s*([^\]]*?)\s*(\])"),

@@ -23,8 +23,10 @@ pub struct Server {
 
 impl Server {
     pub fn new(answer: impl Fn(&Request) -> Vec<u8> + Send + Sync + 'static) -> Self {
-        let (listener, answer, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::clone(&requests) };
+        let (listener, answer, requests) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
+        let server =
+            Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::clone(&requests) };
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let (answer, requests) = (Arc::clone(&answer), Arc::clone(&requests));
@@ -48,7 +50,10 @@ impl Server {
 
 /// Each of the headers ends with its own line break.
 pub fn reply(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
-    let head = format!("HTTP/1.1 {status} Status\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.as_ref().len());
+    let head = format!(
+        "HTTP/1.1 {status} Status\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n",
+        body.as_ref().len()
+    );
     [head.as_bytes(), body.as_ref()].concat()
 }
 

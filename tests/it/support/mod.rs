@@ -61,14 +61,21 @@ impl Scratch {
     /// The binary, with its cache in this folder. `@` in an argument's first place stands for the folder.
     pub fn evaltest(&self, arguments: &str) -> Command {
         let mut command = isolated(env!("CARGO_BIN_EXE_evaltest"));
-        command.args(arguments.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), |name| self.path(name))));
+        command.args(
+            arguments.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), |name| self.path(name))),
+        );
         command.env("EVALTEST_CACHE_DIR", self.path("cache"));
         command
     }
 }
 
 pub fn files(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten().map(|entry| entry.into_path()).filter(|path| path.is_file())
+    walkdir::WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.into_path())
+        .filter(|path| path.is_file())
 }
 
 pub fn copy(from: &Path, to: &Path) {
@@ -82,7 +89,9 @@ pub fn copy(from: &Path, to: &Path) {
 /// A program that the variables of this run, or of CI, do not reach.
 pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
-    let ours = |name: &String| name == "CI" || ["EVALTEST_", "INSTA_", "GITHUB_", "NEXTEST"].iter().any(|prefix| name.starts_with(prefix));
+    let ours = |name: &String| {
+        name == "CI" || ["EVALTEST_", "INSTA_", "GITHUB_", "NEXTEST"].iter().any(|prefix| name.starts_with(prefix))
+    };
     for name in std::env::vars().map(|(name, _)| name).filter(ours) {
         command.env_remove(name);
     }
@@ -150,7 +159,10 @@ pub fn assert_near(found: &Value, expected: impl Into<Value>, tolerance: f64) {
         }
         (found, expected) => {
             let distance = found.as_f64().zip(expected.as_f64()).map(|(found, expected)| (found - expected).abs());
-            assert!(distance.is_some_and(|distance| distance <= tolerance), "{found} is not within {tolerance} of {expected}");
+            assert!(
+                distance.is_some_and(|distance| distance <= tolerance),
+                "{found} is not within {tolerance} of {expected}"
+            );
         }
     }
 }

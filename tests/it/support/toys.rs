@@ -57,7 +57,10 @@ impl LanguageModel for Reciter {
     fn logits(&self, tokens: &[u32]) -> Result<Logits> {
         let texts: Vec<Vec<u32>> = self.0.iter().map(|text| encode(text)).collect();
         let row = |length: usize| {
-            let next = texts.iter().find_map(|text| text.strip_prefix(&tokens[..length])?.first()).map_or(0, |&token| token as usize);
+            let next = texts
+                .iter()
+                .find_map(|text| text.strip_prefix(&tokens[..length])?.first())
+                .map_or(0, |&token| token as usize);
             (0..VOCABULARY).map(|id| if id == next { 5.0 } else { 0.0 }).collect()
         };
         Ok((1..=tokens.len()).map(row).collect())
