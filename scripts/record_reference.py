@@ -39,7 +39,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-    stream = tokenizer(arguments.text.read_text(encoding="utf-8-sig"), add_special_tokens=False, verbose=False).input_ids
+    stream = tokenizer(
+        arguments.text.read_text(encoding="utf-8-sig"), add_special_tokens=False, verbose=False
+    ).input_ids
     length, needed = arguments.seq_len, arguments.seq_len * arguments.num_windows + 1
     if not 1 < needed <= len(stream):
         parser.error(f"the windows need {needed} tokens, and {arguments.text} has {len(stream)}")

@@ -1,4 +1,22 @@
-#![doc = include_str!("../README.md")]
+//! Makes a language model's quality a `cargo test`.
+//!
+//! An eval opens a [`Model`], runs a [`Task`] on it, and returns the [`Report`] with the gates that it must pass.
+//! [`main!`] runs a list of them as tests, and keeps a snapshot of each.
+//!
+//! ```no_run
+//! use evaltest::prelude::*;
+//!
+//! fn capitals() -> Result<Report> {
+//!     let model = Model::open("HuggingFaceTB/SmolLM2-135M")?;
+//!     let cases = [Choice::new("The capital of France is", ["Paris", "Rome"]).answer("Paris")];
+//!     let report = Task::new("capitals", cases).run(&model)?;
+//!     Ok(report.require(Accuracy.at_least(0.9)).require(Accuracy.no_worse_than_baseline()))
+//! }
+//!
+//! evaltest::main!(capitals);
+//! ```
+//!
+//! `evaltest init` sets up a crate for this. The README and the pages in `docs/` are the manual.
 
 mod console;
 mod data;
@@ -48,3 +66,15 @@ pub mod __private {
 
     pub use crate::harness::{Listed, Site, run};
 }
+
+/// Compiles the examples of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/writing-evals.md")]
+#[doc = include_str!("../docs/gating-merges.md")]
+#[doc = include_str!("../docs/models.md")]
+#[doc = include_str!("../docs/windows.md")]
+#[doc = include_str!("../docs/fidelity.md")]
+#[doc = include_str!("../docs/modern-llm.md")]
+#[doc = include_str!("../docs/benchmarks.md")]
+mod manual {}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use evaltest::{Metric, Report, Result, Review, Verdict};
+use evaltest::{Error, Metric, Report, Result, Review, Verdict};
 
 use crate::output::print;
 
@@ -35,7 +35,9 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self) -> Result<ExitCode> {
-        let (old, new) = (Report::read(&self.old)?, Report::read(&self.new)?);
+        let advise =
+            |cause| Error::new(format!("{cause}\nhelp: a result record is what any command prints with --json"));
+        let (old, new) = (Report::read(&self.old).map_err(advise)?, Report::read(&self.new).map_err(advise)?);
         let metric = self.metric.map_or_else(|| new.chief_metric(), Ok)?;
         let comparison = new.compare(metric.no_worse_than(&old).margin(self.margin).alpha(self.alpha))?;
         if self.json { print(format_args!("{:#}", serde_json::json!(comparison))) } else { print(&comparison) }?;

@@ -59,7 +59,7 @@ impl Check {
     pub fn run(self) -> Result<()> {
         let reference = self
             .reference
-            .map(|name| self.model.loading.placement().precision(Precision::Fp32).reference(name))
+            .map(|name| self.model.loading.shared().precision(Precision::Fp32).reference(name))
             .transpose()?;
         let fidelity = match &reference {
             Some(reference) => Fidelity::live(reference, &self.windows.windows()?)?,

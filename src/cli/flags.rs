@@ -59,18 +59,15 @@ impl ModelFlags {
 
 impl Loading {
     pub fn options(&self) -> ModelOptions {
-        // CI systems unset a variable by leaving it empty.
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        let options = with(self.placement(), given(&self.tokenizer), ModelOptions::tokenizer);
-        let options = with(options, given(&self.base_model), ModelOptions::base);
+        let options = with(self.shared().key_variable("EVALTEST_API_KEY"), given(&self.base_model), ModelOptions::base);
         let options = with(options, given(&self.served_name), ModelOptions::served_name);
         with(options, given(&self.identity), ModelOptions::identity)
     }
 
     /// Those that also apply to a second model.
-    pub fn placement(&self) -> ModelOptions {
-        let options =
-            with(with(Model::options(), self.device, ModelOptions::device), self.precision, ModelOptions::precision);
+    pub fn shared(&self) -> ModelOptions {
+        let options = with(Model::options(), given(&self.tokenizer), ModelOptions::tokenizer);
+        let options = with(with(options, self.device, ModelOptions::device), self.precision, ModelOptions::precision);
         with(if self.no_cache { options.no_cache() } else { options }, self.shard, ModelOptions::shard)
     }
 }
@@ -79,6 +76,11 @@ impl Data {
     pub fn or<'a>(&'a self, default: &'a str) -> &'a Path {
         self.data.as_deref().unwrap_or(Path::new(default))
     }
+}
+
+/// CI systems unset a variable by leaving it empty.
+fn given(text: &Option<String>) -> Option<String> {
+    text.clone().filter(|text| !text.is_empty())
 }
 
 /// Applies a builder's method if its flag was given.

@@ -110,6 +110,9 @@ struct Decoding {
     /// A verifier's checkpoint, to rerank the candidates
     #[arg(long, value_name = "FILE")]
     verifier: Option<PathBuf>,
+    /// [default: --tokenizer, or else gpt2's]
+    #[arg(long, value_name = "TOKENIZER", requires = "verifier")]
+    verifier_tokenizer: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -176,7 +179,8 @@ impl Decoding {
             self.temperature,
             Task::temperature,
         );
-        let reranker = self.verifier.as_ref().map(|path| Reranker::verifier_with(path, options)).transpose()?;
+        let options = with(options.clone(), self.verifier_tokenizer.as_ref(), ModelOptions::tokenizer);
+        let reranker = self.verifier.as_ref().map(|path| Reranker::verifier_with(path, &options)).transpose()?;
         Ok(with(with(with(task, self.top_k, Task::top_k), self.top_p, Task::top_p), reranker, Task::rerank))
     }
 }

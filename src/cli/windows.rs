@@ -93,8 +93,8 @@ impl WindowFlags {
 impl Score {
     pub fn run(self) -> Result<()> {
         let report = with(self.windows.windows()?, self.scan.training()?, Windows::scan).run(&self.model.open()?)?;
-        self.output.laid_out(report.clone(), |path, report| report.write_windows_summary(path))?;
-        self.csv.map_or(Ok(()), |path| report.write_windows_table(path))
+        self.output.laid_out(report.clone(), |path, report| Windows::write_summary(path, report))?;
+        self.csv.map_or(Ok(()), |path| Windows::write_table(path, &report))
     }
 }
 

@@ -92,6 +92,16 @@ impl Tokens {
         Ok(tokens)
     }
 
+    /// Only a stream that declares its vocabulary is checked, because real models pad theirs.
+    pub(crate) fn ensure_made_for(&self, vocabulary: Option<usize>) -> Result<()> {
+        match self.declared.as_ref().map(|declared| declared.vocabulary).zip(vocabulary) {
+            Some((own, model)) if own != model => {
+                bail!("the model's vocabulary has {model} ids, and that of {} has {own}", self.name)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Checks every shard now, on all cores.
     pub(crate) fn verify(&self) -> Result<()> {
         self.parts

@@ -54,8 +54,8 @@ pub fn generate(
         request,
         tokens: asked.prompt.clone(),
         slots: Vec::new(),
-spare: Vec::new(),
-margin: f32::MAX,
+        spare: Vec::new(),
+        margin: f32::MAX,
     };
     let mut pending: Vec<Sequence> = requests.iter().enumerate().map(start).collect();
     for longest in [limits.long_after, usize::MAX] {
@@ -84,11 +84,11 @@ margin: f32::MAX,
                     || stepped && stop(sequence.request, new)?
                 {
                     answer(sequence.request, Generated { tokens: new.to_vec(), margin: sequence.margin })?;
-sequence.release(&mut batch.slots);
+                    sequence.release(&mut batch.slots);
                 } else if sequence.tokens.len() > longest {
                     // Its angles change from here on, so it starts again among the long sequences.
                     sequence.release(&mut batch.slots);
-pending.push(sequence);
+                    pending.push(sequence);
                 } else {
                     batch.active.push(sequence);
                 }

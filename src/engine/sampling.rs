@@ -6,6 +6,9 @@ use serde::Serialize;
 
 use super::network::{Leader, maximum};
 
+/// Below any logit, with room to subtract.
+const EXCLUDED: f32 = f32::MIN / 4.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Sampling {
     pub temperature: f64,
@@ -23,13 +26,20 @@ impl Sampling {
             return Leader::among(logits);
         }
         let (floor, temperature) = (self.lowest_allowed(logits), self.temperature);
+        let first_cut = logits.iter().copied().filter(|&logit| logit < floor).fold(EXCLUDED, f32::max);
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(step as u64);
-        let noisy = logits.iter().map(|&logit| {
+        let add_noise = |&logit: &f32| {
             let uniform = (f64::from(random.next_u32()) + 0.5) / 2_f64.powi(32);
-            if logit >= floor { logit - (temperature * (-uniform.ln()).ln()) as f32 } else { f32::MIN / 4.0 }
-        });
-        Leader::among(&noisy.collect::<Vec<f32>>())
+            if logit >= first_cut { logit - (temperature * (-uniform.ln()).ln()) as f32 } else { EXCLUDED }
+        };
+        let mut noisy: Vec<f32> = logits.iter().map(add_noise).collect();
+        let at_cut = logits.iter().zip(&mut noisy).filter(|(logit, _)| **logit == first_cut);
+        let rival = at_cut.map(|(_, noisy)| std::mem::replace(noisy, EXCLUDED)).fold(EXCLUDED, f32::max);
+        let Leader { token, margin } = Leader::among(&noisy);
+        // Rounding can also swap the last token that is kept with the first that is cut.
+        let is_decided_by_cut = logits[token as usize] == floor || rival > noisy[token as usize];
+        Leader { token, margin: if is_decided_by_cut { margin.min(floor - first_cut) } else { margin } }
     }
 
     /// Keeps the top k, and then the fewest of those whose share of their mass reaches p.
@@ -67,6 +77,12 @@ mod tests {
             let four_errors = 4.0 * (expected * (1.0 - expected) / 20_000.0).sqrt();
             assert!((share - expected).abs() <= four_errors, "{shares:?}");
         }
+    }
+
+    #[test]
+    fn a_near_tie_at_the_cut_is_in_the_margin() {
+        let sampling = Sampling { temperature: 1.0, top_k: Some(1), top_p: None, seed: 0 };
+        assert_eq!(sampling.draw(&[0.0, 2.0, 1.75], 0), Leader { token: 1, margin: 0.25 });
     }
 
     #[test]

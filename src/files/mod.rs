@@ -14,7 +14,7 @@ pub use folder::Folder;
 pub use input::Input;
 pub use target::{shortened, target_folder};
 pub use version::{ensure_version, read_versioned};
-pub use write::{lock, write_atomically, write_json};
+pub use write::{lock, lock_beside, write_atomically, write_json};
 
 /// Whether the text has the form `[OWNER/]NAME[@REVISION]`.
 fn is_hub_id(address: &str) -> bool {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::gate::{Against, Paired, Rule};
-use super::{Bound, Gate};
+use super::{Bound, Gate, Report};
 use crate::Result;
 use crate::error::{Context, bail, ensure, error};
 use crate::files::shortened;
@@ -57,10 +57,18 @@ impl Baselines for Pins {
     }
 }
 
+impl Report {
+    pub(crate) fn decide(&self, baselines: &dyn Baselines) -> Result<Vec<Ruling<'_>>> {
+        self.record.ensure_complete()?;
+        let tolerance = self.record.tolerance;
+        ensure!((0.0..=10.0).contains(&tolerance), "the tolerance is {tolerance}, and must be from 0 to 10");
+        self.gates.iter().map(|gate| gate.decide(&self.record, baselines)).collect()
+    }
+}
+
 impl Gate {
     /// An error means that the gate makes no sense for this record, not that it failed.
-    pub(crate) fn decide(&self, record: &Record, baselines: &dyn Baselines) -> Result<Ruling<'_>> {
-        record.ensure_complete()?;
+    fn decide(&self, record: &Record, baselines: &dyn Baselines) -> Result<Ruling<'_>> {
         let decided = record.estimate(self.metric, self.group.as_deref()).and_then(|estimate| match &self.rule {
             Rule::Threshold(bound, threshold) => self.threshold(record, estimate, *bound, *threshold),
             Rule::Paired(rule) => self.paired(record, estimate.value, rule, baselines),

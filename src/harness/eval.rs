@@ -15,7 +15,7 @@ pub struct Eval {
 
 impl Eval {
     /// The closure gives a `Result<Report>` or a `Result<()>`, and is called only when the eval runs.
-    pub fn new<T: Finding>(body: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+    pub fn new<T: Returned>(body: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         Self { name: String::new(), ignored: false, body: Box::new(|| body().map(T::report)) }
     }
 
@@ -42,17 +42,17 @@ impl std::fmt::Debug for Eval {
 }
 
 #[diagnostic::on_unimplemented(message = "an eval gives a `Result<Report>` or a `Result<()>`")]
-pub trait Finding: 'static {
+pub trait Returned: 'static {
     fn report(self) -> Option<Report>;
 }
 
-impl Finding for Report {
+impl Returned for Report {
     fn report(self) -> Option<Report> {
         Some(self)
     }
 }
 
-impl Finding for () {
+impl Returned for () {
     fn report(self) -> Option<Report> {
         None
     }
@@ -66,7 +66,7 @@ pub trait Listed: Sized {
     fn list(path: &str, function: fn() -> Self) -> Vec<Eval>;
 }
 
-impl<T: Finding, E: Into<Box<dyn AnyError>> + 'static> Listed for Result<T, E> {
+impl<T: Returned, E: Into<Box<dyn AnyError>> + 'static> Listed for Result<T, E> {
     fn list(path: &str, function: fn() -> Self) -> Vec<Eval> {
         vec![Eval::new(move || function().map_err(ours)).under(path)]
     }

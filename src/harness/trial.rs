@@ -65,9 +65,15 @@ fn judge(site: &Site, name: &str, report: &Report, source: &Source) -> Result<Ou
     record.ensure_complete()?;
     report.write(&path)?;
     let (Judgement { lines, mut warnings, failure }, baseline) = (Judgement::new(report, source)?, source.own()?);
-    let is_promotion = variables::parsed::<String>("EVALTEST_MODEL")?.is_some();
+    let candidate = variables::parsed::<String>("EVALTEST_MODEL")?;
+    let is_promotion = candidate.is_some();
     let mismatch = if is_promotion { None } else { snapshot::assert(site, name, record)? };
-    if is_promotion && lines.is_empty() {
+    if candidate.is_some_and(|name| !record.subject.name.contains(name.trim_end_matches('/'))) {
+        warnings.push(plain_lines(&format!(
+            "this eval scored {}, and not the model that EVALTEST_MODEL names",
+            record.subject.name
+        )));
+    } else if is_promotion && lines.is_empty() {
         warnings.push("under EVALTEST_MODEL only gates decide, and this eval has none".to_owned());
     }
 

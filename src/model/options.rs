@@ -36,6 +36,7 @@ pub struct ModelOptions {
     shard: Option<Shard>,
     pub(super) served_name: Option<String>,
     pub(super) identity: Option<String>,
+    pub(super) key_variable: Option<String>,
     pub(super) concurrency: Option<usize>,
     pub(super) timeout: Option<Duration>,
 }
@@ -86,6 +87,11 @@ impl ModelOptions {
         Self { identity: Some(identity.into()), ..self }
     }
 
+    /// The variable that holds a server's key. It is `EVALTEST_API_KEY` for the model under test, and a reference has none.
+    pub fn key_variable(self, name: impl Into<String>) -> Self {
+        Self { key_variable: Some(name.into()), ..self }
+    }
+
     /// The most requests that a server has at once. The default is 8.
     pub fn concurrency(self, requests: usize) -> Self {
         Self { concurrency: Some(requests), ..self }
@@ -103,11 +109,12 @@ impl ModelOptions {
         if substitute.is_some() {
             SUBSTITUTED.with_borrow_mut(|names| names.insert(name.as_ref().into()));
             // These describe the model that the code names. Its identity would fetch that model's answers.
-            (self.base, self.served_name, self.identity) = (None, None, None);
+            (self.base, self.served_name, self.identity, self.key_variable) = (None, None, None, None);
             self.tokenizer = tokenizer.or(self.tokenizer);
         } else {
             self.tokenizer = self.tokenizer.or(tokenizer);
         }
+        self.key_variable.get_or_insert_with(|| "EVALTEST_API_KEY".to_owned());
         self.base = self.base.or(variables::parsed("EVALTEST_BASE_MODEL")?);
         self.served_name = self.served_name.or(variables::parsed("EVALTEST_SERVED_NAME")?);
         self.identity = self.identity.or(variables::parsed("EVALTEST_IDENTITY")?);

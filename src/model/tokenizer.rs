@@ -116,6 +116,10 @@ impl Tokenizer {
         Ok(tokens.fold(Digest::default(), |digest, (id, token)| digest.tokens(&[id]).field(token)).hex())
     }
 
+    pub fn size(&self) -> Result<usize> {
+        Ok(self.loaded()?.tokenizer.get_vocab_size(true))
+    }
+
     /// Parses the tokenizer now. Call it before other threads use it, so that the time is not counted as scoring.
     pub fn checked(&self) -> Result<&Self> {
         self.loaded().map(|_| self)

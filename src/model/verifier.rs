@@ -9,6 +9,9 @@ use crate::engine::{self, Checkpoint};
 use crate::error::ensure;
 use crate::files::Digest;
 
+/// A vocabulary may be padded to a round size. One that is further off belongs to another tokenizer.
+const MOST_PADDING: usize = 256;
+
 pub struct Verifier {
     /// Of its weights.
     pub digest: String,
@@ -26,19 +29,25 @@ impl Verifier {
             options.tokenizer.as_deref().unwrap_or(Path::new(engine::MODERN_LLM_TOKENIZER)),
             ModelIds::default(),
         )?;
-        tokenizer.checked()?;
+        let (own, given) = (network.vocabulary, tokenizer.size()?);
+        let advice = "name the verifier's own with --verifier-tokenizer or Reranker::verifier_with";
+        ensure!(
+            (given..given + MOST_PADDING).contains(&own),
+            "{} has {own} ids, and the tokenizer {given}; {advice}",
+            path.display()
+        );
         Ok(Self { digest, name: path.display().to_string(), network, tokenizer })
     }
 
     /// Each text's probability of being correct, and whether its start was cut.
     pub fn score(&self, texts: &[String]) -> Result<Vec<(f64, bool)>> {
-        let (name, vocabulary) = (&self.name, self.network.vocabulary);
+        let name = &self.name;
         let keep_end = |text: &String| {
             let mut tokens = self.tokenizer.encode(text)?;
             ensure!(!tokens.is_empty(), "{name} cannot score an empty text");
             ensure!(
-                tokens.iter().all(|&token| (token as usize) < vocabulary),
-                "{name} has a vocabulary of {vocabulary}, which is not the tokenizer's"
+                tokens.iter().all(|&token| (token as usize) < self.network.vocabulary),
+                "{name} lacks an id of the tokenizer's"
             );
             let excess = tokens.len().saturating_sub(self.network.context);
             Ok((tokens.split_off(excess), excess > 0))

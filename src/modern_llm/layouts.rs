@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Checkpoint;
 use crate::data::ascii_json;
 use crate::error::Context;
-use crate::files::{Input, lock, sha256, write_atomically};
+use crate::files::{Input, lock_beside, write_atomically};
 use crate::results::Item;
 use crate::{Metric, Report, Result};
 
@@ -33,10 +33,7 @@ pub fn sst2_json(report: &Report) -> Result<Value> {
 /// Adds that entry to the array in a file, and keeps the earlier ones to the byte. Any other file is left alone.
 pub fn append_sst2(path: impl AsRef<Path>, report: &Report) -> Result<()> {
     let (path, entry) = (path.as_ref(), text(&json!([sst2_json(report)?])));
-    // The file itself is replaced, so it cannot hold the lock.
-    let name = sha256(path.file_name().unwrap_or_default().as_encoded_bytes());
-    let _turn = lock(&std::env::temp_dir().join(format!("evaltest-{name:.16}.lock")))
-        .context("cannot take a lock in the temporary folder")?;
+    let _turn = lock_beside(path);
     let earlier = if path.is_file() { Input::local(path).text(RESULTS_LIMIT)? } else { String::new() };
     let entries =
         Some(earlier.trim()).filter(|text| !text.is_empty()).map(serde_json::from_str::<Vec<IgnoredAny>>).transpose();

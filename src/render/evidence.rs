@@ -28,6 +28,11 @@ pub fn warnings(record: &Record) -> Vec<String> {
     if let Some(([cases @ (1..), of], scan)) = overlap.zip(record.summary.get("scan")) {
         notes.push(format!("{cases} of {of} items share {} tokens in a row with the training data", scan["ngram"]));
     }
+    let too_short =
+        record.summary.get("scan").and_then(|scan| scan["items_too_short"].as_u64()).filter(|&items| items > 0);
+    notes.extend(too_short.map(|items| {
+        format!("{} too short for the scan to match", counted(items as usize, "item") + were(items as usize))
+    }));
     notes
 }
 
@@ -47,12 +52,7 @@ pub fn facts(record: &Record) -> Vec<String> {
         bootstrap
             .filter(|_| record.items.len() > 1)
             .map(|ends| format!("a bootstrap over them puts the loss at {}", numbers::interval(Metric::MeanNll, ends))),
-        record.summary.get("scan").map(|scan| {
-            format!(
-                "{} training tokens were scanned, and {} items were too short to match",
-                scan["tokens"], scan["items_too_short"]
-            )
-        }),
+        record.summary.get("scan").map(|scan| format!("{} training tokens were scanned", scan["tokens"])),
         text("kl").map(|kind| format!("the divergence is {kind}")),
     ];
     facts.into_iter().flatten().map(|fact| plain(&fact)).collect()

@@ -40,14 +40,7 @@ impl Report {
 
 impl Judgement {
     pub fn new(report: &Report, baselines: &dyn Baselines) -> Result<Self> {
-        let record = &*report.record;
-        record.ensure_complete()?;
-        let tolerance = record.tolerance;
-        crate::error::ensure!(
-            (0.0..=10.0).contains(&tolerance),
-            "the tolerance is {tolerance}, and must be from 0 to 10"
-        );
-        let rulings: Vec<Ruling> = report.gates.iter().map(|gate| gate.decide(record, baselines)).try_collect()?;
+        let (record, rulings) = (&*report.record, report.decide(baselines)?);
         let warnings = rulings.iter().flat_map(caveats).chain(evidence::warnings(record)).unique().collect_vec();
         let failed = rulings.iter().filter(|ruling| !ruling.passed).collect_vec();
         let failure = failed.first().map(|first| {

@@ -9,7 +9,6 @@ mod numbers;
 mod review;
 mod table;
 mod text;
-mod windows;
 
 pub use comparison::{changes, summary_line};
 pub use judgement::{Judgement, Line};

@@ -12,6 +12,11 @@ use super::{Item, Measure, Metric, Record};
 use crate::Result;
 use crate::error::{bail, ensure};
 
+const HALF_PRECISION_TOLERANCE: f64 = 0.1;
+
+/// The p-value below which changes that are each within that tolerance are not put down to rounding.
+const TOO_ONE_SIDED: f64 = 1e-3;
+
 /// The first of these that applies.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,9 +103,29 @@ pub fn compare(
     group: Option<&str>,
     confidence: Confidence,
 ) -> Result<Comparison> {
+    let tolerance = old.tolerance.max(new.tolerance);
+    let within = |tolerance| compare_within(old, new, metric, group, confidence, tolerance);
+    // So wide a tolerance covers most flips of a generation, and a real rise in loss. Rounding favours neither side.
+    if tolerance >= HALF_PRECISION_TOLERANCE
+        && let unforgiving = within(0.0)?
+        && unforgiving.verdict == Verdict::Regressed
+        && unforgiving.p_value <= TOO_ONE_SIDED
+    {
+        return Ok(unforgiving);
+    }
+    within(tolerance)
+}
+
+fn compare_within(
+    old: &Record,
+    new: &Record,
+    metric: Metric,
+    group: Option<&str>,
+    confidence: Confidence,
+    tolerance: f64,
+) -> Result<Comparison> {
     let (old_items, new_items) = (old.items_in(group), new.items_in(group));
     let (items, before, after) = pair(old, new, metric, &old_items, &new_items)?;
-    let tolerance = old.tolerance.max(new.tolerance);
     let settle = |((item, &old), &new): ((&&Item, &Measure), &Measure)| {
         if new.is_rounding_of(old, tolerance, item.tokens()) { old } else { new }
     };

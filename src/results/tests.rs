@@ -97,6 +97,18 @@ fn a_flip_is_forgiven_only_if_both_runs_were_near_a_tie() {
 }
 
 #[test]
+fn a_wide_tolerance_does_not_hide_a_one_sided_drop() {
+    let in_bf16 = |margins: [f64; 4]| Record { tolerance: 0.5, ..outcomes(margins.repeat(10)) };
+    assert_eq!(compared(&in_bf16([0.1, -0.1, 0.1, -0.1]), &in_bf16([-0.1, 0.1, 0.1, -0.1])).verdict, Verdict::Held);
+    assert_eq!(compared(&in_bf16([0.1; 4]), &in_bf16([-0.1, -0.1, 0.1, 0.1])).verdict, Verdict::Regressed);
+    let losses = |nats| Record { tolerance: 0.5, ..record(Metric::MeanNll, [Measure::Loss { nats, count: 100 }; 40]) };
+    assert_eq!(
+        [301.0, 304.0].map(|nats| compared(&losses(300.0), &losses(nats)).verdict),
+        [Verdict::Held, Verdict::Regressed]
+    );
+}
+
+#[test]
 fn cases_of_one_document_count_once() {
     let losses = |shift: f64, shared: bool| {
         let mut losses = record(

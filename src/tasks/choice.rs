@@ -32,6 +32,8 @@ enum Label {
     Index(usize),
     /// A choice, or else a number that a table holds as text.
     Text(String),
+    /// The same from a file, where nothing says which of the two a number is.
+    Cell(String),
 }
 
 impl Choice {
@@ -75,7 +77,7 @@ impl Choice {
         ensure!(self.continuations.iter().all(|text| !text.trim().is_empty()), "a choice is empty");
         let index = match &self.answer.as_ref().ok_or_else(|| error!("the case has no answer: call `.answer(..)`"))?.0 {
             Label::Index(index) => *index,
-            Label::Text(text) => {
+            label @ (Label::Text(text) | Label::Cell(text)) => {
                 let exact = choices.iter().position(|choice| choice.trim() == text.trim());
                 let similar = || {
                     choices
@@ -87,6 +89,15 @@ impl Choice {
                 // Among numbers, a number that is not one of them is a mistake, and not an index.
                 let may_be_index = choices.iter().all(|choice| choice.trim().parse::<f64>().is_err());
                 match (exact.or_else(similar), text.trim().trim_end_matches(".0").parse::<i64>()) {
+                    (Some(index), Ok(number))
+                        if matches!(label, Label::Cell(_))
+                            && number != index as i64
+                            && (0..choices.len() as i64).contains(&number) =>
+                    {
+                        bail!(
+                            "the answer {number} is both a choice and the index of another; read it as a String or as a usize"
+                        )
+                    }
                     (Some(index), _) => index,
                     (None, Ok(-1)) => {
                         bail!("the label is -1, which marks a test split with hidden labels; use the validation split")
@@ -227,6 +238,6 @@ impl From<&String> for Answer {
 /// A table cannot tell `1` from `"1"`, so a number is read as its text in every format.
 impl<'de> Deserialize<'de> for Answer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(Self::from)
+        String::deserialize(deserializer).map(|text| Self(Label::Cell(text)))
     }
 }

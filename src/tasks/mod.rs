@@ -18,6 +18,7 @@ mod run;
 mod shots;
 mod sst2;
 mod task;
+mod window_files;
 mod windows;
 
 pub use benchmark::Benchmark;

@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Range;
 
 use num_rational::BigRational;
-
 use regex::Regex;
 
 use crate::pattern::pattern;
@@ -37,22 +36,22 @@ impl Number {
                 fits(&rest[..first.start], &rest[first.end..]).then(|| result_of(rest, found))
             })
         };
-        // `#### Step 1` and `#### 2. Add them` are headings in Markdown.
-        let is_heading = |before: &str, after: &str| {
-            pattern!(r"\p{L}").is_match(&pattern!(r"(?i)\\[a-z]+|final|answer").replace_all(before, ""))
-                || pattern!(r"^[.):] +[*\p{L}].*\n(?s:.)*[0-9]").is_match(after)
+        // `#### Step 1` is a heading in Markdown, and `1. Add them` opens a list.
+        let opens_list = |after: &str| pattern!(r"^[.):] +[*\p{L}].*\n(?s:.)*[0-9]").is_match(after);
+        let is_direct = |before: &str, after: &str| {
+            let words = pattern!(r"(?i)\\[a-z]+|final|answer").replace_all(before, "");
+            !pattern!(r"\p{L}").is_match(&words) && !opens_list(after)
         };
-        after(pattern!("####"), &|before, after| !is_heading(before, after))
-            .or_else(|| {
-                after(pattern!(r"\\(?:boxed|fbox)\s*\{"), &|before, _| {
-                    before.matches('}').count() <= before.matches('{').count()
-                })
-            })
-            .or_else(|| {
-                after(pattern!(r"(?i)answer[\s*_]+is(?:\b|_)"), &|before, _| {
-                    !pattern!(r"\p{L}[.!?]\s").is_match(before)
-                })
-            })
+        let is_in_clause = |before: &str, after: &str| {
+            let has_moved_on =
+                pattern!(r"(?i)\p{L}[.!?]\s|^\W*(?:right|correct|wrong|incorrect|not|based)\b").is_match(before);
+            !(has_moved_on || before.contains('\n') && opens_list(after))
+        };
+        let is_in_box = |before: &str, _: &str| before.matches('}').count() <= before.matches('{').count();
+        after(pattern!("####"), &is_direct)
+            .or_else(|| after(pattern!(r"\\(?:boxed|fbox)\s*\{"), &is_in_box))
+            .or_else(|| after(pattern!(r"(?i)answer[\s*_]+is(?:\b|_)"), &is_in_clause))
+            .or_else(|| after(pattern!(r"(?i)final answer[*_]*:"), &is_direct))
             .or_else(|| numbers(&text).pop().map(|(_, number)| number))
     }
 
@@ -91,6 +90,8 @@ fn plain(text: &str) -> String {
         text = text.replace(symbol, fraction);
     }
     let rewrites = [
+        (pattern!(r"<<[^<>]*>>([-0-9.$])"), "$1"),
+        (pattern!(r"([-$])\*\*([0-9$])"), "$1$2"),
         (pattern!(r"(?:\\[,; ]|[\u{a0}\u{2009}\u{202f}])([0-9]{3})\b"), ",$1"),
         (pattern!(r"([0-9]) *(\\[dt]?frac)"), "$1 $2"),
         (pattern!(r"-\\[dt]?frac\s*\{\s*-"), r"\frac{"),
@@ -179,7 +180,7 @@ fn decimal(text: &str) -> (usize, Option<BigRational>) {
 /// The first number, or where that opens a sum such as `3 + 4 = 7`, what the sum comes to.
 fn result_of(text: &str, mut found: Vec<(Range<usize>, Number)>) -> Number {
     let between = |index: usize| &text[found[index - 1].0.end..found[index].0.start];
-    let is_operator = pattern!(r"^[ ()$%]*(?:[-+*/x×÷=]|\\times|\\cdot|\\div)[ ()$*-]*$");
+    let is_operator = pattern!(r"^[ ()$%]*(?:\p{L}+ )?(?:[-+*/x×÷=]|\\times|\\cdot|\\div)[ ()$*-]*$");
     let chain = (1..found.len()).take_while(|&index| is_operator.is_match(between(index)));
     let result = chain.filter(|&index| between(index).contains('=')).last();
     found.swap_remove(result.unwrap_or(0)).1
@@ -220,6 +221,13 @@ mod tests {
             ("The area is 20 m^2", "20"),
             ("It costs $1.5 million", "1500000"),
             ("#### 9007199254740993", "9007199254740993"),
+            ("The answer is 18.\nThis answer is based on 3 steps.", "18"),
+            ("To check that the answer is right, multiply 9 by 2 to get 18", "18"),
+            ("The answer is: \n1. First add 3 and 4.\n2. So we get 7.", "7"),
+            ("The answer is 16 - 3 - 4 = <<16-3-4=9>>9", "9"),
+            ("The answer is 3 apples + 4 apples = 7 apples", "7"),
+            ("**Final Answer:** $18 for 2 days", "18"),
+            ("Total change: -**5**", "-5"),
             ("the sizes are 1,2,3", "3"),
         ];
         for (output, expected) in cases {

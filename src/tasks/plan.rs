@@ -160,12 +160,15 @@ impl Plan {
         for (left, right) in self.offsets().into_iter().tuple_windows() {
             ensure!(last_of(left) < right, "the windows at {left} and {right} are overlapping or out of order");
         }
-        for (offset, range) in self.offsets().into_iter().cartesian_product(&self.excluded) {
-            ensure!(
-                range.is_empty() || offset >= range.end || last_of(offset) < range.start,
-                "the window at {offset} reaches into the excluded range {range:?}"
-            );
-        }
-        Ok(())
+        ensure_outside(&self.offsets(), self.seq_len, &self.excluded)
     }
+}
+
+/// A window reaches as far as the target of its last input.
+pub fn ensure_outside(offsets: &[u64], seq_len: usize, excluded: &[Range<u64>]) -> Result<()> {
+    for (&offset, range) in offsets.iter().cartesian_product(excluded) {
+        let is_outside = range.is_empty() || offset >= range.end || offset.saturating_add(seq_len as u64) < range.start;
+        ensure!(is_outside, "the window at {offset} reaches into the excluded range {range:?}");
+    }
+    Ok(())
 }

@@ -135,7 +135,8 @@ impl Recording {
         let (targets, rests) =
             (logprobs("target_logprobs", &[windows, length])?, logprobs("rest_logprobs", &[windows, length])?);
         let ranked = ids.into_iter().zip(logprobs("top_logprobs", &[windows, length, top])?).collect_vec();
-        let position = |(index, ((target, rest), top)): (usize, ((f32, f32), &[(u32, f32)]))| {
+        let position = |(index, top): (usize, &[(u32, f32)])| {
+            let (target, rest) = (targets[index], rests[index]);
             let mass = top.iter().map(|(_, logprob)| logprob.exp()).sum::<f32>() + rest.exp();
             let is_sound = (mass - 1.0).abs() < 1e-2
                 && top.iter().map(|(id, _)| id).all_unique()
@@ -150,13 +151,7 @@ impl Recording {
             model: about["model"].as_str().unwrap_or_default().to_owned(),
             text_sha256: about["text_sha256"].as_str().map(str::to_owned),
             windows: tokens.chunks(length + 1).map(<[u32]>::to_vec).collect(),
-            positions: targets
-                .into_iter()
-                .zip(rests)
-                .zip(ranked.chunks(top))
-                .enumerate()
-                .map(position)
-                .collect::<Result<_>>()?,
+            positions: ranked.chunks(top).enumerate().map(position).collect::<Result<_>>()?,
             digest: digest.short(),
         })
     }

@@ -18,8 +18,10 @@ pub struct Reranker {
 #[derive(Clone)]
 enum Scorer {
     Verifier(Arc<Verifier>),
-    Own(Arc<dyn Fn(&str) -> Result<f64> + Send + Sync>),
+    Own(Arc<OwnScorer>),
 }
+
+type OwnScorer = dyn Fn(&str) -> Result<f64> + Send + Sync;
 
 impl Reranker {
     /// Modern LLM's verifier, with the gpt2 tokenizer. A text longer than its context keeps its end.

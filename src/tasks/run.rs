@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::console::say;
 use crate::data::{Tokens, scan};
+use crate::error::ensure;
 use crate::gates::Report;
 use crate::model::{AnyModel, Asker};
 use crate::results::{Item, Protocol, Record};
@@ -55,10 +56,16 @@ impl<'a> Run<'a> {
 
     /// Gives each item its overlap with the training data, or null.
     pub fn scan(&mut self, training: &Training, tokens: &[Vec<u32>], items: &mut [Item]) -> Result<()> {
+        training.tokens.ensure_made_for(self.asker.backend.shape()?.vocabulary)?;
+        let too_short = tokens.iter().filter(|tokens| tokens.len() < training.ngram).count();
+        ensure!(
+            too_short < tokens.len(),
+            "no item has as many as {} tokens, so a scan could find nothing; use a shorter n-gram",
+            training.ngram
+        );
         for (item, overlap) in items.iter_mut().zip(untimed(|| scan(tokens, &training.tokens, training.ngram))?) {
             item.details.insert("overlap".into(), json!(overlap));
         }
-        let too_short = tokens.iter().filter(|tokens| tokens.len() < training.ngram).count();
         let scan = json!({"data": training.tokens.name, "tokens": training.tokens.count(), "ngram": training.ngram, "items_too_short": too_short});
         self.summary.insert("scan".into(), scan);
         Ok(())

@@ -95,8 +95,6 @@ impl Pool {
 
 /// The same for duplicates that differ only in white space or letter case.
 fn fingerprint(case: &impl Case) -> [u8; 32] {
-    case.input()
-        .iter()
-        .fold(Digest::default(), |digest, text| digest.field(text.split_whitespace().join(" ").to_lowercase()))
-        .bytes()
+    let texts = case.input().into_iter().map(|text| text.split_whitespace().join(" ").to_lowercase());
+    texts.sorted().fold(Digest::default(), Digest::field).bytes()
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::Training;
-use super::plan::{Plan, Stream, window_sha256};
+use super::plan::{Plan, Stream, ensure_outside, window_sha256};
 use super::run::{Run, numbered};
 use crate::Result;
 use crate::data::{Tokens, read_text};
@@ -203,19 +203,8 @@ impl Windows {
             );
             (0..count as u64).map(|index| start as u64 + index * stride).collect_vec()
         };
-        if let Some((declared, own)) = stream.tokens.declared.as_ref().zip(shape.vocabulary) {
-            ensure!(
-                declared.vocabulary == own,
-                "the model's vocabulary has {own} ids, and that of {name} has {}",
-                declared.vocabulary
-            );
-        }
-        for (offset, range) in offsets.iter().cartesian_product(&self.excluded) {
-            ensure!(
-                *offset >= range.end || offset + (seq_len as u64) < range.start,
-                "the window at {offset} reaches into the excluded range {range:?}"
-            );
-        }
+        stream.tokens.ensure_made_for(shape.vocabulary)?;
+        ensure_outside(&offsets, seq_len, &self.excluded)?;
         Ok(Placed { stream, seq_len, offsets, plan: plan.as_ref().map(Plan::digest) })
     }
 

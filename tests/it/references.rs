@@ -101,7 +101,11 @@ fn benchmarks_equal_those_of_lm_eval() {
             ];
             for (expected, name) in names.iter().filter_map(|(theirs, name)| Some((task["metrics"].get(theirs)?, name)))
             {
-                assert_near(&ours["metrics"][name]["value"], expected.clone(), 1e-9);
+                let is_near_tie =
+                    |item: &&Value| item["measures"][name]["margin"].as_f64().is_some_and(|margin| margin < 1e-3);
+                let undecided =
+                    list(&ours["items"]).iter().filter(is_near_tie).count() as f64 / task["rows"].as_f64().unwrap();
+                assert_near(&ours["metrics"][name]["value"], expected.clone(), undecided + 1e-9);
             }
         }
     }

@@ -78,7 +78,7 @@ fn a_long_prompt_keeps_its_end_and_is_counted() {
 
 #[test]
 fn a_case_is_never_among_its_own_shots() {
-    let pool = || [0, 0, 1, 2].map(question);
+    let pool = || [question(0), Choice::new("Q0:", ["no", "yes"]).answer(1), question(1), question(2)];
     assert_eq!(prompts(&Task::new("toy", [question(0)]).shots(Shots::first(2, pool()))), ["q1: no\n\nq2: yes\n\nq0:"]);
     assert_refused(Task::new("toy", [question(0)]).shots(Shots::seeded(3, 0, pool())).run(&tiny("llama")), &["only 2"]);
 }
@@ -130,6 +130,8 @@ fn bad_cases_are_refused_before_any_work() {
     assert_refused(run(vec![question(0), question(1).answer(2)]), &["case #2", "out of range"]);
     assert_refused(run(vec![question(0).answer("maybe")]), &["\"maybe\" is not one of the choices"]);
     assert_refused(run(vec![question(0).id("a"), question(1).id("a")]), &["two cases have the id \"a\""]);
+    let from_a_file: Answer = serde_json::from_str("\"1\"").unwrap();
+    assert_refused(run(vec![Choice::new("q", ["2", "3", "1"]).answer(from_a_file)]), &["both a choice and the index"]);
     assert!(model.seen.take().is_empty());
 }
 

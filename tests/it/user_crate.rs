@@ -175,7 +175,7 @@ fn a_candidate_is_promoted_by_the_gates_alone_and_a_shard_never_passes() {
         command
     };
     candidate("gemma2").exits(0);
-    assert_says(&candidate("gpt2").exits(101), &["mean_nll_nats_per_token regressed"]);
+    assert_says(&candidate("gemma2-scale").exits(101), &["mean_nll_nats_per_token regressed"]);
     assert_eq!(user.snapshots(), ["checkpoint.snap"]);
     assert_says(&user.evals("checkpoint").env("EVALTEST_SHARD", "1/2").exits(3), &["shard 1/2"]);
 }

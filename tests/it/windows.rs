@@ -165,13 +165,16 @@ fn a_plan_avoids_what_is_excluded_and_refuses_a_changed_token() {
 fn the_scan_finds_what_was_planted_and_nothing_else() {
     let training = Tokens::from_folder(DATASET, "train").unwrap();
     let boundary = expected()["splits"]["train"]["shard_offsets"][1].as_u64().unwrap();
-    // The shards have no id as high as 100. The third plant is one token short.
+    // The third plant is one token short.
     let plants = [0..13, boundary - 6..boundary + 7, 300..312, training.count() - 13..training.count()];
     let window = |plant: &std::ops::Range<u64>| {
-        [100; 2].into_iter().chain(training.read(plant.clone()).unwrap()).chain([100; 9]).take(20)
+        [60; 2].into_iter().chain(training.read(plant.clone()).unwrap()).chain([60; 9]).take(20)
     };
-    let windows = Windows::new(Vec::from_iter(plants.iter().flat_map(window).chain([100]))).seq_len(20);
-    let report = windows.scan(Training::new(training.clone())).run(&tiny("llama")).unwrap();
+    let windows = Windows::new(Vec::from_iter(plants.iter().flat_map(window).chain([60]))).seq_len(20);
+    let scan = |ngram| windows.clone().scan(Training::new(training.clone()).ngram(ngram));
+    assert_refused(scan(13).run(&tiny("llama")), &["vocabulary"]);
+    assert_refused(scan(22).run(&hybrid()), &["could find nothing"]);
+    let report = scan(13).run(&hybrid()).unwrap();
 
     let record = report.to_json();
     let places: Vec<_> =

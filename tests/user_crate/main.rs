@@ -44,8 +44,8 @@ fn paired() -> Result<Report, Box<dyn std::error::Error>> {
 fn checkpoint() -> Result<Report> {
     let windows =
         Windows::new((0..2049).map(|index| index * index % 101).collect::<Vec<u32>>()).seq_len(32).num_windows(64);
-    let reference = Model::reference(tokenizer().with_file_name("models/gemma2-scale"))?;
-    let report = windows.run(&Model::open(tokenizer().with_file_name("models/gemma2-scale"))?)?;
+    let reference = Model::reference(tokenizer().with_file_name("models/gpt2"))?;
+    let report = windows.run(&Model::open(tokenizer().with_file_name("models/gpt2"))?)?;
     Ok(report.require(MeanNll.no_worse_than(&windows.run(&reference)?)))
 }
 

@@ -124,7 +124,8 @@ fn draft(path: &Path, text: &str) -> std::io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let mut draft = tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
-    draft.write_all(text.as_bytes()).map(|()| draft)
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_data().map(|()| draft)
 }
 
 fn at<E: Display>(path: &Path) -> impl Fn(E) -> Error {

@@ -272,7 +272,13 @@ fn add_weighted<S: Simd, const V: usize, const N: usize>(
 
 /// The values times their weights, from the vector `first` of each on. `N` sums at a time stay in registers.
 #[inline(always)]
-fn weighted_sums<S: Simd, const N: usize>(simd: S, weights: &[f32], values: &[&[f32]], first: usize, sums: &mut [[S::f32s; N]]) {
+fn weighted_sums<S: Simd, const N: usize>(
+    simd: S,
+    weights: &[f32],
+    values: &[&[f32]],
+    first: usize,
+    sums: &mut [[S::f32s; N]],
+) {
     for (part, stored) in sums.iter_mut().enumerate() {
         let mut sums = *stored;
         for (&weight, value) in weights.iter().zip(values) {

@@ -43,6 +43,8 @@ impl Buffers {
     }
 }
 
+pub type PieceWork<'a> = &'a (dyn Fn(usize, usize, &mut [&mut [f32]]) + Sync);
+
 pub struct Matrix {
     pub rows: usize,
     pub columns: usize,
@@ -72,12 +74,7 @@ impl Matrix {
 
     /// Cuts the matrix into consecutive bands of rows, and each band into strips of `width` columns.
     /// Calls `work` in parallel with each band's index, each strip's index, and its part of each row.
-    pub fn each_piece(
-        &mut self,
-        bands: &[Range<usize>],
-        width: usize,
-        work: &(dyn Fn(usize, usize, &mut [&mut [f32]]) + Sync),
-    ) {
+    pub fn each_piece(&mut self, bands: &[Range<usize>], width: usize, work: PieceWork) {
         let (columns, strips) = (self.columns, self.columns.div_ceil(width));
         let mut rows = self.values_mut().chunks_mut(columns);
         let mut pieces: Vec<Vec<&mut [f32]>> = Vec::with_capacity(bands.len() * strips);

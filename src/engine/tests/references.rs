@@ -47,7 +47,7 @@ fn saved_by_transformers(folder: &Path) -> [Case; 2] {
 }
 
 fn expected(folder: &str) -> (Value, f32) {
-    let expected: Value = Input::local(&Path::new(folder).join("expected.json")).json().unwrap();
+    let expected: Value = Input::local(Path::new(folder).join("expected.json")).json().unwrap();
     let tolerance = expected["abs_tolerance"].as_f64().unwrap() as f32;
     (expected, tolerance)
 }

@@ -49,10 +49,11 @@ impl Client {
         let timeout = options.timeout.unwrap_or(Duration::from_secs(seconds as u64));
         // A redirect could carry the prompts, or the key, to another host.
         let http = reqwest::blocking::Client::builder().timeout(timeout).redirect(redirect::Policy::none()).build();
+        let key = options.key_variable.as_ref().and_then(|name| std::env::var(name).ok());
         Ok(Self {
             base,
             http: http.map_err(|cause| Error::with_causes(&cause))?,
-            key: std::env::var("EVALTEST_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()),
+            key: key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()),
             concurrency: options.concurrency.or(variables::count("EVALTEST_CONCURRENCY", 4096)?).unwrap_or(8).max(1),
             retries: variables::parsed("EVALTEST_RETRIES")?.unwrap_or(5),
         })

@@ -177,7 +177,9 @@ impl Backend for Server {
     }
 
     fn identity(&self) -> Option<String> {
-        self.identity.as_ref().map(|identity| format!("server {:?} {identity}", self.served_name))
+        // One identity may reach several models. With a name, a model's answers follow it to another address.
+        let model = self.served_name.as_ref().unwrap_or(&self.client.base);
+        self.identity.as_ref().map(|identity| format!("server {model:?} {identity}"))
     }
 
     fn score(&self, requests: &[&Score], deliver: Deliver<Vec<Scored>>) -> Result<()> {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use crate::pattern::pattern;
 use crate::tasks::gsm8k::Row;
-use crate::{Benchmark, Case, Generation, Grader, Metric, Result, Task, rows};
+use crate::{Benchmark, Case, Error, Generation, Grader, Metric, Result, Task, rows};
 
 /// GSM8K with lm-eval's strict and flexible extraction, which compare strings. Its published scores have five shots.
 #[derive(Debug)]
@@ -15,6 +15,9 @@ impl Benchmark for Gsm8k {
 
     fn cases(path: impl AsRef<Path>) -> Result<Vec<Generation>> {
         rows(path)?.try_map(|Row { question, answer }| {
+            if !pattern!(r"^-?[0-9.]+$").is_match(&bare(&answer)) {
+                return Err(Error::new("the answer does not end in `#### ` and a number"));
+            }
             let strict = Grader::extract(bare(&answer), |output| {
                 Some(bare(&pattern!(r"#### (-?[0-9.,]+)").captures(output)?[1]))
             });

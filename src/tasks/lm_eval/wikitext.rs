@@ -25,7 +25,9 @@ impl Benchmark for WikiText {
             Err(_) => pages(&read_text(path.as_ref())?),
         };
         let case = |page: &String| {
-            Likelihood::new(detokenised(page)).counted_on(page).title(page.trim().lines().next().unwrap_or_default().trim_end())
+            Likelihood::new(detokenised(page))
+                .counted_on(page)
+                .title(page.trim().lines().next().unwrap_or_default().trim_end())
         };
         Ok(pages.iter().filter(|page| !page.trim().is_empty()).map(case).collect())
     }

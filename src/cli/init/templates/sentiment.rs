@@ -9,10 +9,10 @@ struct Row {
 
 pub fn reviews() -> Result<Report> {
     // A Hub id, a folder, or a .pt or .gguf file.
-    let model = Model::open("HuggingFaceTB/SmolLM2-135M")?;
+    let model = Model::open("distilbert/distilgpt2")?;
     let cases = rows::<Row>("fixtures/reviews.csv")?.map(|row| {
-        let prompt = format!("{}\nAll in all, it was", row.review);
-        Choice::new(prompt, ["terrible", "great"]).answer(row.label)
+        let prompt = format!("{} It was", row.review);
+        Choice::new(prompt, ["terrible", "wonderful"]).answer(row.label)
     });
     let report = Task::new("reviews", cases).run(&model)?;
     Ok(report

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::Windows;
 use crate::Result;
 use crate::error::{Context, ensure};
 use crate::files::{write_atomically, write_json};
@@ -21,13 +22,13 @@ const COLUMNS: [&str; 9] = [
     "input_tokens_sha256",
 ];
 
-impl Report {
-    /// Writes a report on [`Windows`](crate::Windows) as CSV, with one row a window.
-    pub fn write_windows_table(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.ensure_windows()?;
+impl Windows {
+    /// Writes a report on windows as CSV, with one row a window.
+    pub fn write_table(path: impl AsRef<Path>, report: &Report) -> Result<()> {
+        ensure_windows(report)?;
         let mut table = csv::Writer::from_writer(Vec::new());
         table.write_record(COLUMNS).context("the table")?;
-        for (number, item) in self.record.items.iter().enumerate() {
+        for (number, item) in report.record.items.iter().enumerate() {
             let [offset, tokens, hits] =
                 ["offset", "scored_tokens", "top1_correct"].map(|key| item.detail(key).as_u64().unwrap_or_default());
             let nats = item.detail("nll_sum").as_f64().unwrap_or_default();
@@ -39,10 +40,10 @@ impl Report {
         write_atomically(path.as_ref(), table.into_inner().context("the table")?)
     }
 
-    /// Writes a report on [`Windows`](crate::Windows) in the layout that kimi-k3-from-scratch prints.
-    pub fn write_windows_summary(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.ensure_windows()?;
-        let subject = &self.record.subject;
+    /// Writes a report on windows in the layout that kimi-k3-from-scratch prints.
+    pub fn write_summary(path: impl AsRef<Path>, report: &Report) -> Result<()> {
+        ensure_windows(report)?;
+        let subject = &report.record.subject;
         let trained = |key: &str| subject.training.get(key);
         let checkpoint = json!({
             "checkpoint": subject.name,
@@ -56,17 +57,17 @@ impl Report {
         });
         write_json(
             path.as_ref(),
-            &json!({"checkpoint": checkpoint, "device": subject.device, "summary": self.record.summary}),
+            &json!({"checkpoint": checkpoint, "device": subject.device, "summary": report.record.summary}),
         )
     }
+}
 
-    fn ensure_windows(&self) -> Result<()> {
-        self.record.ensure_complete()?;
-        ensure!(
-            self.record.summary.contains_key("sequence_length"),
-            "this is a report on {}, and not on windows",
-            self.record.task()
-        );
-        Ok(())
-    }
+fn ensure_windows(report: &Report) -> Result<()> {
+    report.record.ensure_complete()?;
+    ensure!(
+        report.record.summary.contains_key("sequence_length"),
+        "this is a report on {}, and not on windows",
+        report.record.task()
+    );
+    Ok(())
 }
