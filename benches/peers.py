@@ -50,17 +50,22 @@ def main() -> int:
         (teraflop, target), (smol_size, flags) = FLOORS[name], LLAMA_CPP[name]
         smol, bench = model if model.startswith(SMOL) else SMOL, arguments.shared / "bench"
         llama = [bench / "llama_peer.py", name, smol, gguf_file(arguments.shared, smol), "--limit", smol_size, *flags]
-        steps = [
-            partial(run, peak_program),
-            partial(ours, binary, command, size, model),
-            partial(run, sys.executable, bench / "peers.py", name, "lm-eval"),
-            partial(ours, binary, command, size, model, EVALTEST_KERNELS="avx2"),
-            partial(ours, binary, command, smol_size, smol),
-            partial(run, sys.executable, *llama),
-        ]
+        steps = {
+            "peak": partial(run, peak_program),
+            "own": partial(ours, binary, command, size, model),
+            "lm-eval": partial(run, sys.executable, bench / "peers.py", name, "lm-eval"),
+            "llama.cpp": partial(run, sys.executable, *llama),
+        }
+        if model != smol:
+            steps["smol"] = partial(ours, binary, command, smol_size, smol)
+        if "avx512f" in Path("/proc/cpuinfo").read_text():
+            steps["avx2"] = partial(ours, binary, command, size, model, EVALTEST_KERNELS="avx2")
         # Taking turns spreads a busy neighbour's effect over all of them.
-        rounds = [[step() for step in steps] for _ in range(arguments.runs)]
-        peaks, own, peer, avx2, own_smol, llama_cpp = map(list, zip(*rounds))
+        rounds = [{label: step() for label, step in steps.items()} for _ in range(arguments.runs)]
+        peaks, own, peer, llama_cpp, own_smol, avx2 = (
+            [each.get(label, each["own"]) for each in rounds]
+            for label in ("peak", "own", "lm-eval", "llama.cpp", "smol", "avx2")
+        )
         peak, ratio = median(each.result for each in peaks), seconds(peer) / seconds(own)
         memory, peer_memory, smol_memory = (max(each.peak_mb for each in runs) for runs in (own, peer, own_smol))
         print(

@@ -8,7 +8,8 @@ pub fn real_data() -> Vec<Eval> {
     let folder = std::env::var_os("EVALTEST_DATA_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let eval = |name: &str, file: &'static str, body: fn(&Path, &Model) -> Result<Report>| {
         let (path, ignored) = (folder.as_ref().map(|folder| folder.join(file)), folder.is_none());
-        let run = move || body(&path.ok_or(evaltest::Error::new("set EVALTEST_DATA_DIR"))?, &Model::open(crate::MODEL)?);
+        let run =
+            move || body(&path.ok_or(evaltest::Error::new("set EVALTEST_DATA_DIR"))?, &Model::open(crate::MODEL)?);
         Eval::new(run).named(name).ignored_if(ignored)
     };
     vec![

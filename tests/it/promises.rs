@@ -28,7 +28,10 @@ fn every_stored_format_still_opens() {
         assert_eq!((comparison.pairs, comparison.lost, comparison.gained), (3, 0, 0));
     }
     let choices = Report::read(sample("snapshot-1-choices.snap")).unwrap();
-    assert_eq!([Accuracy, MacroF1].map(|metric| choices.value(metric).unwrap()), [0.5, 1.0 / 3.0]);
+    // Its confusion table is [[10, 10], [15, 5]].
+    for (metric, expected) in [(Accuracy, 15.0 / 40.0), (MacroF1, (20.0 / 45.0 + 10.0 / 35.0) / 2.0)] {
+        assert!((choices.value(metric).unwrap() - expected).abs() < 1e-6);
+    }
     Fidelity::recorded(sample("recording-1.safetensors"))
         .unwrap()
         .run(&tiny("llama"))

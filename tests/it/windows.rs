@@ -168,12 +168,12 @@ fn the_scan_finds_what_was_planted_and_nothing_else() {
     // The third plant is one token short.
     let plants = [0..13, boundary - 6..boundary + 7, 300..312, training.count() - 13..training.count()];
     let window = |plant: &std::ops::Range<u64>| {
-        [60; 2].into_iter().chain(training.read(plant.clone()).unwrap()).chain([60; 9]).take(20)
+        [60; 2].into_iter().chain(training.read(plant.clone()).unwrap()).chain([60; 10]).take(24)
     };
-    let windows = Windows::new(Vec::from_iter(plants.iter().flat_map(window).chain([60]))).seq_len(20);
+    let windows = Windows::new(Vec::from_iter(plants.iter().flat_map(window).chain([60]))).seq_len(24);
     let scan = |ngram| windows.clone().scan(Training::new(training.clone()).ngram(ngram));
     assert_refused(scan(13).run(&tiny("llama")), &["vocabulary"]);
-    assert_refused(scan(22).run(&hybrid()), &["could find nothing"]);
+    assert_refused(scan(26).run(&hybrid()), &["could find nothing"]);
     let report = scan(13).run(&hybrid()).unwrap();
 
     let record = report.to_json();
@@ -182,7 +182,7 @@ fn the_scan_finds_what_was_planted_and_nothing_else() {
     assert_eq!(places, [Some(0), Some(boundary - 6), None, Some(training.count() - 13)]);
     assert_near(
         &record["metrics_without_overlap"]["mean_nll_nats_per_token"]["value"],
-        record["items"][2]["nll_sum"].as_f64().unwrap() / 20.0,
+        record["items"][2]["nll_sum"].as_f64().unwrap() / 24.0,
         1e-9,
     );
     assert_refused(report.require(ContaminatedShare.at_most(0.0)).check(), &["3 of 4", "train_00000.npy"]);

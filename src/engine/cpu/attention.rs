@@ -12,7 +12,7 @@ use pulp::Simd;
 use super::Cpu;
 use super::cache::{Cache, Head};
 use super::matrix::{LINE, Line, Matrix, at_least};
-use super::vector::{exp, lanes, prefetch, soft_cap, vectors, vectors_mut, with_simd};
+use super::vector::{exp, if_less, lanes, prefetch, soft_cap, vectors, vectors_mut, with_simd};
 use crate::engine::network::Segment;
 use crate::engine::ops::Attention;
 
@@ -145,8 +145,8 @@ impl Task<'_> {
                 scores[side] = self.scaled(simd, scores[side]);
                 if !seen_by_all.contains(&position) {
                     let position = simd.splat_f32s(position as f32);
-                    let score = simd.select_f32s(simd.less_than_f32s(position, bounds[0][side]), hidden, scores[side]);
-                    scores[side] = simd.select_f32s(simd.less_than_f32s(position, bounds[1][side]), score, hidden);
+                    let score = if_less(simd, [position, bounds[0][side]], hidden, scores[side]);
+                    scores[side] = if_less(simd, [position, bounds[1][side]], score, hidden);
                 }
                 peaks[side] = simd.max_f32s(peaks[side], scores[side]);
             }

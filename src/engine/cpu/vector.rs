@@ -99,6 +99,13 @@ pub fn prefetch<T>(address: *const T) {
     }
 }
 
+/// pulp's `select_f32s` and `abs_f32s` are not always inlined, and then cost a call for each vector.
+#[inline(always)]
+pub fn if_less<S: Simd>(simd: S, [left, right]: [S::f32s; 2], then: S::f32s, otherwise: S::f32s) -> S::f32s {
+    let (then, otherwise) = (simd.transmute_u32s_f32s(then), simd.transmute_u32s_f32s(otherwise));
+    simd.transmute_f32s_u32s(simd.select_u32s(simd.less_than_f32s(left, right), then, otherwise))
+}
+
 /// Applies an activation to a whole number of vectors.
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [S::f32s]) {
@@ -113,7 +120,7 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [S::f32s]
     let zero = simd.splat_f32s(0.0);
     match activation {
         Activation::Identity => {}
-        Activation::Relu => each!(|x| simd.select_f32s(simd.less_than_f32s(x, zero), zero, x)),
+        Activation::Relu => each!(|x| if_less(simd, [x, zero], zero, x)),
         Activation::Sigmoid => each!(|x| times_sigmoid(simd, simd.splat_f32s(1.0), x)),
         Activation::Situ(cap) => each!(|x| times_sigmoid(simd, soft_cap(simd, x, cap), x)),
         Activation::Silu => each!(|x| times_sigmoid(simd, x, x)),
@@ -133,8 +140,8 @@ pub fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     const TAYLOR: [f32; 8] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
     let (low, high) = (simd.splat_f32s(-88.0), simd.splat_f32s(88.0));
-    let x = simd.select_f32s(simd.less_than_f32s(x, low), low, x);
-    let x = simd.select_f32s(simd.less_than_f32s(high, x), high, x);
+    let x = if_less(simd, [x, low], low, x);
+    let x = if_less(simd, [high, x], high, x);
     let rounded = simd.mul_add_e_f32s(x, simd.splat_f32s(LOG2_E), simd.splat_f32s(ROUND));
     let exponent = simd.sub_f32s(rounded, simd.splat_f32s(ROUND));
     let rest = simd.mul_add_e_f32s(exponent, simd.splat_f32s(-LN_2[0]), x);
@@ -154,7 +161,7 @@ pub fn soft_cap<S: Simd>(simd: S, x: S::f32s, cap: f32) -> S::f32s {
 fn times_sigmoid<S: Simd>(simd: S, factor: S::f32s, x: S::f32s) -> S::f32s {
     // Past this the quotient would be subnormal, which is slow and no different from zero.
     let floor = simd.splat_f32s(-60.0);
-    let x = simd.select_f32s(simd.less_than_f32s(x, floor), floor, x);
+    let x = if_less(simd, [x, floor], floor, x);
     simd.div_f32s(factor, simd.add_f32s(simd.splat_f32s(1.0), exp(simd, simd.neg_f32s(x))))
 }
 
@@ -170,10 +177,11 @@ fn gelu_tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     const TAIL: [f32; 6] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0];
     let (one, half) = (simd.splat_f32s(1.0), simd.splat_f32s(0.5));
-    let t = simd.div_f32s(one, polynomial(simd, simd.abs_f32s(x), [0.327_591_1 * FRAC_1_SQRT_2, 1.0]));
+    let magnitude = simd.max_f32s(x, simd.neg_f32s(x));
+    let t = simd.div_f32s(one, polynomial(simd, magnitude, [0.327_591_1 * FRAC_1_SQRT_2, 1.0]));
     let density = exp(simd, simd.mul_f32s(simd.mul_f32s(x, x), simd.neg_f32s(half)));
     let tail = simd.mul_f32s(simd.mul_f32s(half, polynomial(simd, t, TAIL)), density);
-    simd.mul_f32s(x, simd.select_f32s(simd.less_than_f32s(x, simd.splat_f32s(0.0)), tail, simd.sub_f32s(one, tail)))
+    simd.mul_f32s(x, if_less(simd, [x, simd.splat_f32s(0.0)], tail, simd.sub_f32s(one, tail)))
 }
 
 /// The coefficients start from the highest power.
