@@ -1,6 +1,8 @@
 //! `record` and `fidelity`.
 
+use std::io::Write;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 use evaltest::{Fidelity, Precision, Result};
@@ -56,7 +58,7 @@ impl Record {
 }
 
 impl Check {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         let reference = self
             .reference
             .map(|name| self.model.loading.shared().precision(Precision::Fp32).reference(name))
@@ -71,6 +73,17 @@ impl Check {
         });
         let report = fidelity.run(&self.model.open()?)?;
         self.output.record(report.clone())?;
-        report.require_all(gates.into_iter().flatten()).check()
+        let mut status = ExitCode::SUCCESS;
+        for gate in gates.into_iter().flatten() {
+            match report.clone().require(gate).check() {
+                // The rest of a failure is a line of our source, and evidence that has just been printed.
+                Err(missed) if missed.is_failed_gate() => {
+                    let _ = writeln!(std::io::stderr(), "{}", missed.to_string().lines().next().unwrap_or_default());
+                    status = ExitCode::FAILURE;
+                }
+                other => other?,
+            }
+        }
+        Ok(status)
     }
 }

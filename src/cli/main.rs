@@ -57,15 +57,11 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run().map(done),
         Command::Grade(command) => command.run().map(done),
         Command::Record(command) => command.run().map(done),
-        Command::Fidelity(command) => command.run().map(done),
+        Command::Fidelity(command) => command.run(),
         Command::Diff(command) => command.run(),
     };
     result.unwrap_or_else(|error| {
-        let (status, label) = match error {
-            _ if error.is_failed_gate() => (1, ""),
-            _ if error.is_no_verdict() => (3, ""),
-            _ => (2, "error: "),
-        };
+        let (status, label) = if error.is_no_verdict() { (3, "") } else { (2, "error: ") };
         let _ = writeln!(std::io::stderr(), "{label}{error}");
         ExitCode::from(status)
     })

@@ -40,7 +40,11 @@ impl Blueprint {
             config.name
         );
         let (family, usual_tokenizer, design) = match config.get::<String>("model_type")? {
-            Some(family) => (family.clone(), None, Design::Decoder(families::assemble(&family, config, &mut tensors)?)),
+            Some(family) => {
+                let decoder = families::assemble(&family, config, &mut tensors)?;
+                // A GGUF file has one name for Llama and Mistral, and the record keeps that.
+                (config.get("gguf")?.unwrap_or(family), None, Design::Decoder(decoder))
+            }
             None if config.has("kda_num_heads") => {
                 checkpoint.ensure_trainer_version(hybrid::FORMAT_VERSION)?;
                 (

@@ -5,6 +5,7 @@ mod case;
 mod choice;
 mod consistency;
 mod fidelity;
+mod focus;
 mod generation;
 mod grader;
 mod gsm8k;

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::console::say;
+use super::focus::Focus;
+use crate::Result;
 use crate::data::{Tokens, scan};
 use crate::error::ensure;
 use crate::gates::Report;
 use crate::model::{AnyModel, Asker};
 use crate::results::{Item, Protocol, Record};
 use crate::stopwatch::{Stopwatch, untimed};
-use crate::{Result, variables};
 
 /// Training data to scan for the items of an eval.
 #[derive(Clone, Debug)]
@@ -36,22 +36,16 @@ impl Training {
 pub struct Run<'a> {
     pub asker: Asker<'a>,
     pub summary: Map<String, Value>,
-    /// The case that `EVALTEST_CASE` asks to see.
-    wanted: Option<String>,
+    pub focus: Focus,
     stopwatch: Stopwatch,
 }
 
 impl<'a> Run<'a> {
     pub fn start(model: &'a dyn AnyModel, task: &str) -> Result<Self> {
-        let wanted = variables::parsed("EVALTEST_CASE")?;
+        let focus = Focus::from_variable()?;
         let mut asker = Asker::new(model, task)?;
-        asker.shows_requests = wanted.is_some();
-        Ok(Self { asker, summary: Map::new(), wanted, stopwatch: Stopwatch::start() })
-    }
-
-    /// Whether the item at this place, from 0, is to run.
-    pub fn includes(&self, place: usize, id: &str) -> bool {
-        self.wanted.as_ref().is_none_or(|wanted| wanted == id || *wanted == format!("#{}", place + 1))
+        asker.shows_requests = focus.is_set();
+        Ok(Self { asker, summary: Map::new(), focus, stopwatch: Stopwatch::start() })
     }
 
     /// Gives each item its overlap with the training data, or null.
@@ -73,19 +67,15 @@ impl<'a> Run<'a> {
 
     pub fn record(self, protocol: Protocol, mut items: Vec<Item>) -> Record {
         let (scoring_seconds, Asker { computed, cached, .. }) = (self.stopwatch.seconds(), &self.asker);
-        let no_verdict = match (self.asker.shard, &self.wanted) {
-            (Some(shard), _) => Some(format!(
-                "shard {shard} computed {computed} answers and found {cached} in the cache; a run with no shard decides"
-            )),
-            (None, Some(wanted)) if items.is_empty() => {
-                Some(format!("no case has the id {wanted:?} that EVALTEST_CASE names"))
+        let no_verdict = match self.asker.shard {
+            Some(shard) => {
+                items.clear();
+                Some(format!(
+                    "shard {shard} computed {computed} answers and found {cached} in the cache; a run with no shard decides"
+                ))
             }
-            (None, Some(_)) => Some("EVALTEST_CASE ran one case alone".to_owned()),
-            (None, None) => None,
+            None => self.focus.conclude(&mut items),
         };
-        if no_verdict.is_some() {
-            items.drain(..).for_each(|item| say(format_args!("result: {:#}", json!(item))));
-        }
         Record {
             no_verdict,
             subject: self.asker.backend.subject(),

@@ -103,7 +103,7 @@ impl<C: Case> Task<C> {
         protocol.extend(self.chat.then(|| ("chat".to_owned(), Value::Bool(true))));
 
         let mut run = Run::start(model, self.name())?;
-        let places = (0..ids.len()).filter(|&place| run.includes(place, &ids[place])).collect_vec();
+        let places = (0..ids.len()).filter(|&place| run.focus.includes(place, &ids[place])).collect_vec();
         let requests = |place: &usize| self.cases[*place].requests_per_case(&self.settings);
         run.asker.progress.expect(places.iter().map(requests).sum());
         let frame = |&place: &usize| {

@@ -132,7 +132,7 @@ impl Windows {
         );
         let hashes: Vec<String> = hashes.try_collect()?;
         let ids = numbered(hashes.iter().map(|hash| hash[..12].to_owned()));
-        let places = (0..ids.len()).filter(|&place| run.includes(place, &ids[place])).collect_vec();
+        let places = (0..ids.len()).filter(|&place| run.focus.includes(place, &ids[place])).collect_vec();
         run.asker.progress.expect(places.len());
         for chunk in places.chunks(CHUNK_TOKENS.div_ceil(placed.seq_len)) {
             let requests: Vec<Score> =

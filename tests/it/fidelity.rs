@@ -77,7 +77,8 @@ fn a_transposed_matrix_fails_and_a_true_port_passes() {
         scratch.evaltest(&format!("fidelity --recording @recording --tokenizer fixtures/tokenizer --model {model}"))
     };
     check("fixtures/models/mistral --limits port").env("EVALTEST_KERNELS", "portable").exits(0);
-    check("@ --limits quantisation").exits(1);
+    let failure = check("@ --limits quantisation").exits(1);
+    assert!(failure.contains("but must be at most") && !failure.contains("-->"), "{failure}");
 }
 
 #[test]

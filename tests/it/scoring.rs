@@ -148,4 +148,7 @@ fn a_variable_prints_one_case_with_its_tokens() {
         &command.env("EVALTEST_CASE", "b").exits(3),
         &["prompt: \"two\"", &format!("{:?}", encode("two")), "no verdict"],
     );
+    scratch.write("outputs.csv", "output\nfirst\nsecond\nthird\nfourth\n");
+    let graded = scratch.evaltest("grade @outputs.csv --data fixtures/sums.jsonl").env("EVALTEST_CASE", "#2").exits(3);
+    assert!(graded.contains("second") && !graded.contains("third"), "{graded}");
 }

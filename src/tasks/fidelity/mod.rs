@@ -101,8 +101,9 @@ impl<'a> Fidelity<'a> {
 
         let ids = numbered(windows.iter().map(|window| window_sha256(window)[..12].to_owned()));
         // Whole distributions are never cached, so a shard has nothing to leave behind.
-        let places =
-            (0..ids.len()).filter(|&place| run.asker.shard.is_none() && run.includes(place, &ids[place])).collect_vec();
+        let places = (0..ids.len())
+            .filter(|&place| run.asker.shard.is_none() && run.focus.includes(place, &ids[place]))
+            .collect_vec();
         run.asker.progress.expect(places.len());
         let (mut items, mut all) = (Vec::new(), Vec::new());
         for &place in &places {

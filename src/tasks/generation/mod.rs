@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
 use super::case::{About, Case, Example, Framed, Kind, space_between};
+use super::focus::Focus;
 use super::grader::Grade;
 use super::task::labelled;
 use super::{Grader, Reranker, Task};
@@ -127,10 +128,14 @@ impl Task<Generation> {
             Ok(labelled(case.item(&[Output { text, ending, margin: None, truncated: false }], None)?, case, id))
         };
         let mut items = self.cases.iter().zip(&ids).zip(outputs).map(grade).collect::<Result<Vec<_>>>()?;
+        let focus = Focus::from_variable()?;
+        let mut places = 0..;
+        items.retain(|item| places.next().is_some_and(|place| focus.includes(place, &item.id)));
         let (mut summary, subject) =
             (Map::new(), Subject { name: "outputs made elsewhere".into(), ..Subject::default() });
         Generation::conclude(&[], &mut items, &Settings::default(), &mut summary);
-        Ok(Report::new(Record { subject, summary, ..Record::new(protocol, items) }))
+        let no_verdict = focus.conclude(&mut items);
+        Ok(Report::new(Record { subject, summary, no_verdict, ..Record::new(protocol, items) }))
     }
 }
 

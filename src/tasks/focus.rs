@@ -1,0 +1,34 @@
+//! The one case that `EVALTEST_CASE` asks to see.
+
+use serde_json::json;
+
+use crate::console::say;
+use crate::results::Item;
+use crate::{Result, variables};
+
+pub struct Focus(Option<String>);
+
+impl Focus {
+    pub fn from_variable() -> Result<Self> {
+        variables::parsed("EVALTEST_CASE").map(Self)
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether the item at this place, from 0, is to run.
+    pub fn includes(&self, place: usize, id: &str) -> bool {
+        self.0.as_ref().is_none_or(|wanted| wanted == id || *wanted == format!("#{}", place + 1))
+    }
+
+    /// Prints the case and takes it out of the items, and says why the run has no verdict.
+    pub fn conclude(&self, items: &mut Vec<Item>) -> Option<String> {
+        let wanted = self.0.as_ref()?;
+        if items.is_empty() {
+            return Some(format!("no case has the id {wanted:?} that EVALTEST_CASE names"));
+        }
+        items.drain(..).for_each(|item| say(format_args!("result: {:#}", json!(item))));
+        Some("EVALTEST_CASE ran one case alone".to_owned())
+    }
+}
