@@ -37,7 +37,9 @@ pub struct ModelOptions {
     pub(super) served_name: Option<String>,
     pub(super) identity: Option<String>,
     pub(super) key_variable: Option<String>,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub(super) concurrency: Option<usize>,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub(super) timeout: Option<Duration>,
 }
 
