@@ -1,5 +1,7 @@
 //! Answers requests with a network in this process, whether it is ours or the user's.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 
 use super::backend::{Backend, Deliver};
@@ -39,18 +41,20 @@ impl<'a> Runner<'a> {
                 .try_for_each(|pass| ensure_known(&pass.tokens, vocabulary))?;
             Ok(answers)
         };
-        // Each pass, with the request and the answer that it adds to.
-        let mut passes: Vec<((usize, usize), ScoreRequest)> = Vec::new();
+        // Each pass, with the request and the answer that it adds to. A text of several windows is a batch of its own:
+        // sorted among all the others, none would finish, or be stored, until near the end.
+        let mut batches: BTreeMap<Option<usize>, Vec<(_, ScoreRequest)>> = BTreeMap::new();
         let (mut answers, mut waiting) = (vec![Vec::new(); requests.len()], vec![0; requests.len()]);
         for (request, encoded) in requests.par_iter().map(encode).collect::<Vec<_>>().into_iter().enumerate() {
             let Ok(encoded) = encoded else { return deliver(request, encoded.map(|_| Vec::new())) };
             for (answer, Passes { requests, truncated }) in encoded.into_iter().enumerate() {
                 answers[request].push(Scored { truncated, ..Scored::NOTHING });
                 waiting[request] += requests.len();
-                passes.extend(requests.into_iter().map(|pass| ((request, answer), pass)));
+                let batch = batches.entry((requests.len() > 1).then_some(request)).or_default();
+                batch.extend(requests.into_iter().map(|pass| ((request, answer), pass)));
             }
         }
-        self.within_memory(passes, |limits, owners, passes, done| {
+        let mut run = |limits, owners: &[(usize, usize)], passes: &[ScoreRequest], done: &mut [bool]| {
             engine::score(self.network, limits, passes, &mut |pass, predictions| {
                 let (request, answer) = owners[pass];
                 if predictions.iter().any(|prediction| !prediction.logprob.is_finite()) {
@@ -60,7 +64,8 @@ impl<'a> Runner<'a> {
                 (done[pass], waiting[request]) = (true, waiting[request] - 1);
                 if waiting[request] > 0 { Ok(()) } else { deliver(request, Ok(std::mem::take(&mut answers[request]))) }
             })
-        })
+        };
+        batches.into_values().try_for_each(|passes| self.within_memory(passes, &mut run))
     }
 
     pub fn generate(&self, requests: &[&Generate], deliver: Deliver<Output>) -> Result<()> {
