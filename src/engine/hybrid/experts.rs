@@ -38,7 +38,7 @@ impl Glu<Stored> {
 impl Experts<Stored> {
     pub fn load<O: HybridOps>(&self, ops: &O) -> Result<Experts<O>> {
         Ok(Experts {
-            router: ops.load_linear(&self.router)?,
+            router: ops.load_router(&self.router)?,
             into_latent: ops.load_linear(&self.into_latent)?,
             experts: self.experts.iter().map(|expert| expert.load(ops)).collect::<Result<_>>()?,
             norm: self.norm.as_ref().map(|norm| ops.load_norm(norm)).transpose()?,

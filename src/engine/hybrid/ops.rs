@@ -2,11 +2,16 @@
 
 use crate::Result;
 use crate::engine::network::Segment;
-use crate::engine::ops::{Norm, Ops};
+use crate::engine::ops::{Linear, Norm, Ops};
 
 pub trait HybridOps: Ops {
     /// What one delta-rule layer remembers between slices.
     type Memory: Default + Send;
+
+    /// A router stays in f32, as the original's does: its rounding would choose other experts.
+    fn load_router(&self, router: &Linear) -> Result<Self::Linear> {
+        self.load_linear(router)
+    }
 
     fn multiply(&self, product: &mut Self::Matrix, factor: &Self::Matrix) -> Result<()>;
     /// The given columns of the parts, laid side by side.

@@ -9,7 +9,7 @@ use super::{Norm, Portable, attention};
 use crate::Result;
 use crate::engine::hybrid::{DeltaRule, HybridOps};
 use crate::engine::network::Segment;
-use crate::engine::ops::Ops;
+use crate::engine::ops::{self, Ops};
 
 #[derive(Default)]
 pub struct Memory {
@@ -21,6 +21,10 @@ pub struct Memory {
 
 impl HybridOps for Portable {
     type Memory = Memory;
+
+    fn load_router(&self, router: &ops::Linear) -> Result<Self::Linear> {
+        Self { device: self.device.clone(), dtype: DType::F32 }.load_linear(router)
+    }
 
     fn multiply(&self, product: &mut Tensor, factor: &Tensor) -> Result<()> {
         *product = product.mul(factor)?;

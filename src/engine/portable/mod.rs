@@ -1,7 +1,7 @@
 //! Every operation in plain candle operations. This form runs on GPUs, and is the reference for the fused one.
 //!
 //! Half precision applies to the weights and their products alone. The residual stream, norms, rotations,
-//! attention and log-softmax stay in f32.
+//! routers, attention and log-softmax stay in f32.
 
 mod attention;
 mod head;
@@ -103,7 +103,8 @@ impl Ops for Portable {
     }
 
     fn project(&self, input: &Tensor, linear: &Linear) -> Result<Tensor> {
-        let product = input.to_dtype(self.dtype)?.contiguous()?.matmul(&linear.weight.dense()?.t()?)?;
+        let weight = linear.weight.dense()?;
+        let product = input.to_dtype(weight.dtype())?.contiguous()?.matmul(&weight.t()?)?;
         let sums = plus_bias(product.to_dtype(DType::F32)?, linear.bias.as_ref())?;
         match linear.epilogue {
             Epilogue::Plain => Ok(sums),

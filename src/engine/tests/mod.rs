@@ -1,5 +1,6 @@
 //! The portable path runs on `EVALTEST_DEVICE`, so these tests also check a GPU.
 
+mod half_precision;
 mod properties;
 mod references;
 

@@ -109,12 +109,16 @@ proptest! {
         for placement in &placements()[..2] {
             let network = load(Path::new("fixtures").join(model), placement);
             for (prompt, (together, margin)) in prompts.iter().zip(greedy(&network, Limits { slice_tokens, cached_tokens, ..network.limits() }, &prompts, 6)) {
-                let mut tokens = prompt.clone();
+                let (mut tokens, mut least_gap) = (prompt.clone(), f32::MAX);
                 for _ in 0..6 {
                     let logits = logits(&network, &tokens, usize::MAX);
-                    tokens.push(crate::engine::network::Leader::among(&logits[logits.len() - logits.len() / tokens.len()..]).token);
+                    let mut ranked = Vec::from_iter(logits[logits.len() - logits.len() / tokens.len()..].iter().zip(0..));
+                    ranked.sort_by(|left, right| right.0.total_cmp(left.0));
+                    tokens.push(ranked[0].1);
+                    least_gap = least_gap.min(ranked[0].0 - ranked[1].0);
                 }
-                prop_assert!(together == tokens[prompt.len()..] || margin < 1e-4, "{together:?} is not the end of {tokens:?}");
+                let agrees = together == tokens[prompt.len()..] && (margin - least_gap).abs() < 1e-4;
+                prop_assert!(agrees || least_gap < 1e-4, "{together:?} by {margin} is not the end of {tokens:?} by {least_gap}");
             }
         }
     }
