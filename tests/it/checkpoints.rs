@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fs;
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use evaltest::prelude::*;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::support::{Expect, Scratch, TOKENIZER, assert_refused, assert_says, column};
@@ -61,6 +62,25 @@ fn tensors_must_be_all_there_and_finite() {
 }
 
 #[test]
+fn one_logit_that_is_not_finite_stops_every_kernel() {
+    for (value, kernels) in [f32::NAN, f32::INFINITY].into_iter().cartesian_product(["best", "scalar", "portable"]) {
+        let scratch = Scratch::copy_of("fixtures/models/llama");
+        scratch.edit_json("config.json", |config| config["tie_word_embeddings"] = false.into());
+        edit_tensors(&scratch, |tensors| {
+            let mut head = tensors["model.embed_tokens.weight"].to_dtype(DType::F32).unwrap().to_vec2().unwrap();
+            // The tokenizer has no such id, so it is never a target.
+            head[99][0] = value;
+            tensors.insert("lm_head.weight".into(), Tensor::new(head, &Device::Cpu).unwrap());
+        });
+        let sums = "gsm8k --data fixtures/sums.jsonl --max-new-tokens 4";
+        for task in ["sst2 --data fixtures/reviews.jsonl", sums, &format!("{sums} --temperature 1 --top-k 2")] {
+            let mut command = scratch.evaltest(&format!("{task} --model @ --tokenizer {TOKENIZER}"));
+            assert_says(&command.env("EVALTEST_KERNELS", kernels).exits(2), &["case #", "NaN"]);
+        }
+    }
+}
+
+#[test]
 fn a_tied_head_may_be_stored_and_bf16_runs_in_fp32() {
     let stored = with_tensors(|tensors| {
         drop(tensors.insert("lm_head.weight".into(), tensors["model.embed_tokens.weight"].clone()))
@@ -80,6 +100,20 @@ fn a_shard_must_be_there_and_inside_its_folder() {
     assert_refused(score(scratch.path("")), &["pytorch_model-00002-of-00002.bin", "missing"]);
     scratch.edit_json("pytorch_model.bin.index.json", |index| index["weight_map"] = json!({"a": "../other.bin"}));
     assert_refused(score(scratch.path("")), &["../other.bin", "outside"]);
+}
+
+#[test]
+fn a_stray_file_beside_shards_is_ignored_and_so_is_an_index_that_outlived_them() {
+    let losses = |path| column(&score(path).unwrap(), "nll_sum");
+    let sharded = Scratch::copy_of("fixtures/models/llama3");
+    for stray in ["consolidated.safetensors", "model.safetensors"] {
+        fs::copy("fixtures/models/llama/model.safetensors", sharded.path(stray)).unwrap();
+    }
+    assert_eq!(losses(sharded.path("")), losses("fixtures/models/llama3".into()));
+
+    let whole = Scratch::copy_of("fixtures/models/llama");
+    whole.write("model.safetensors.index.json", sharded.read("model.safetensors.index.json"));
+    assert_eq!(losses(whole.path("")), losses("fixtures/models/llama".into()));
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub use self::entry::Format;
 pub use self::tensors::{Layout, Tensors};
 pub use self::weight::{Rows, Weight};
 use crate::Result;
+use crate::console::warn;
 use crate::error::{Context, bail, ensure, error};
 use crate::files::{Digest, Folder, Input};
 
@@ -157,22 +158,36 @@ impl Source {
 
 type Weights = (BTreeMap<String, Entry>, Vec<Source>);
 
-/// The first of these files that exists, whole or as an index of shards.
+/// The first of these files that exists, as an index of shards or whole.
 fn weights_in(folder: &Folder, names: [&str; 2]) -> Result<Option<Weights>> {
     let entries_of = |file: &Input| match file.extension().as_str() {
         "safetensors" => safetensors::entries(file),
         _ => torch::Archive::open(file)?.weights(),
     };
     for name in names {
-        if let Some(file) = folder.find(name)? {
+        let index = folder.find(&format!("{name}.index.json"))?;
+        let places = index.as_ref().map(|index| Config::read(index)?.require("weight_map")).transpose()?;
+        let places: BTreeMap<String, String> = places.unwrap_or_default();
+        let shards = places.values().collect::<BTreeSet<_>>().into_iter();
+        let shards = shards.map(|shard| Ok((shard, folder.find(shard)?))).collect::<Result<Vec<_>>>()?;
+        // Saving one file over shards removes them, and leaves their index.
+        if shards.iter().all(|(_, file)| file.is_none())
+            && let Some(file) = folder.find(name)?
+        {
             return Ok(Some((entries_of(&file)?, vec![Source::whole(name, &file)])));
         }
-        let Some(index) = folder.find(&format!("{name}.index.json"))? else { continue };
-        let places: BTreeMap<String, String> = Config::read(&index)?.require("weight_map")?;
+        let Some(index) = index else { continue };
+        if shards.iter().all(|(shard, _)| *shard != name)
+            && matches!(folder, Folder::Local(_))
+            && folder.find(name)?.is_some()
+        {
+            warn(format_args!(
+                "{index} does not name the {name} beside it, which is ignored; Transformers would load it"
+            ));
+        }
         let (mut entries, mut sources) = (BTreeMap::new(), Vec::new());
-        for shard in places.values().collect::<BTreeSet<_>>() {
-            let file =
-                folder.find(shard)?.ok_or_else(|| error!("{index} names the shard {shard}, which is missing"))?;
+        for (shard, file) in shards {
+            let file = file.ok_or_else(|| error!("{index} names the shard {shard}, which is missing"))?;
             for (tensor, entry) in entries_of(&file)? {
                 if let Some(other) = entries.insert(tensor.clone(), entry) {
                     bail!("the tensor {tensor} is in both {} and {file}", other.file);
