@@ -17,7 +17,7 @@ fn main() -> Result<()> {
     let sst2 = Sst2::from_file(env::var("SST2_DATA").unwrap_or(Sst2::DATA.into()))?.first(200);
     let mut gsm8k = Gsm8k::from_file(env::var("GSM8K_DATA").unwrap_or(Gsm8k::DATA.into()))?.first(50);
     if let Some(verifier) = env::args().nth(2) {
-        gsm8k = gsm8k.samples(4).rerank(Reranker::verifier(verifier)?);
+        gsm8k = gsm8k.rerank(Reranker::verifier(verifier)?);
     }
     let (sst2, gsm8k) = (sst2.run(&model)?, gsm8k.run(&model)?);
     println!("{sst2}\n\n{gsm8k}");

@@ -83,7 +83,7 @@ impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
     }
 }
 
-#[doc(hidden)]
+/// For a [`LanguageModel`](crate::LanguageModel) that is written in candle 0.11.
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
         Self::new(error)

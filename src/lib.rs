@@ -35,7 +35,7 @@ mod tasks;
 mod variables;
 
 pub use data::{Rows, Tokens, rows};
-pub use engine::{CandleModel, Decoding, Device, LanguageModel, Logits, Precision};
+pub use engine::{CandleModel, Device, KeyValueCache, LanguageModel, Logits, Precision};
 pub use error::{Error, Result};
 pub use gates::{Gate, Group, NoWorse, Report};
 pub use harness::Eval;

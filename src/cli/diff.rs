@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use evaltest::{Error, Metric, Report, Result, Review, Verdict};
+use evaltest::{Error, Metric, Report, Result, Review};
 
 use crate::output::print;
 
@@ -39,13 +39,13 @@ impl Diff {
             |cause| Error::new(format!("{cause}\nhelp: a result record is what any command prints with --json"));
         let (old, new) = (Report::read(&self.old).map_err(advise)?, Report::read(&self.new).map_err(advise)?);
         let metric = self.metric.map_or_else(|| new.chief_metric(), Ok)?;
-        let comparison = new.compare(metric.no_worse_than(&old).margin(self.margin).alpha(self.alpha))?;
+        let gate = metric.no_worse_than(&old).margin(self.margin).alpha(self.alpha);
+        let gate = if self.strict { gate.strict() } else { gate };
+        let comparison = new.compare(gate.clone())?;
         if self.json { print(format_args!("{:#}", serde_json::json!(comparison))) } else { print(&comparison) }?;
         self.html.iter().try_for_each(|path| {
             Review::default().with_change(&self.new.to_string_lossy(), &old, &new).write_html(path)
         })?;
-        let fails =
-            comparison.verdict == Verdict::Regressed || self.strict && comparison.verdict == Verdict::Inconclusive;
-        Ok(ExitCode::from(u8::from(fails)))
+        Ok(ExitCode::from(u8::from(!new.require(gate).failures()?.is_empty())))
     }
 }

@@ -25,7 +25,7 @@ pub struct Record {
 #[derive(Args)]
 pub struct Check {
     /// The reference, as a recording. It holds its own windows
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["reference", "data", "seq_len", "num_windows", "start_offset", "stride", "plan"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["reference", "data", "split", "seq_len", "num_windows", "start_offset", "stride", "exclude", "plan"])]
     recording: Option<PathBuf>,
     /// The reference, as a model to run in fp32
     #[arg(long, value_name = "MODEL", required_unless_present = "recording")]
@@ -71,19 +71,12 @@ impl Check {
             Limits::Port => Fidelity::port(),
             Limits::Quantisation => Fidelity::quantisation(),
         });
-        let report = fidelity.run(&self.model.open()?)?;
+        let report = fidelity.run(&self.model.open()?)?.require_all(gates.into_iter().flatten());
         self.output.record(report.clone())?;
-        let mut status = ExitCode::SUCCESS;
-        for gate in gates.into_iter().flatten() {
-            match report.clone().require(gate).check() {
-                // The rest of a failure is a line of our source, and evidence that has just been printed.
-                Err(missed) if missed.is_failed_gate() => {
-                    let _ = writeln!(std::io::stderr(), "{}", missed.to_string().lines().next().unwrap_or_default());
-                    status = ExitCode::FAILURE;
-                }
-                other => other?,
-            }
+        let failures = report.failures()?;
+        for failure in &failures {
+            let _ = writeln!(std::io::stderr(), "{failure}");
         }
-        Ok(status)
+        Ok(ExitCode::from(u8::from(!failures.is_empty())))
     }
 }

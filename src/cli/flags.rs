@@ -59,7 +59,8 @@ impl ModelFlags {
 
 impl Loading {
     pub fn options(&self) -> ModelOptions {
-        let options = with(self.shared().key_variable("EVALTEST_API_KEY"), given(&self.base_model), ModelOptions::base);
+        let options =
+            with(self.shared().key_variable("EVALTEST_API_KEY"), given(&self.base_model), ModelOptions::base_model);
         let options = with(options, given(&self.served_name), ModelOptions::served_name);
         with(options, given(&self.identity), ModelOptions::identity)
     }

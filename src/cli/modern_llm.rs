@@ -10,9 +10,6 @@ use serde::Deserialize;
 use crate::flags::{Data, Loading, ModelFlags, with};
 use crate::output::{Output, print};
 
-/// A verifier needs candidates to choose among.
-const SAMPLES_TO_RERANK: usize = 4;
-
 #[derive(Args)]
 pub struct Sentiment {
     #[command(flatten)]
@@ -173,12 +170,8 @@ impl Tasks {
 
 impl Decoding {
     fn apply(&self, task: Task<Generation>, options: &ModelOptions) -> Result<Task<Generation>> {
-        let samples = self.n_samples.unwrap_or(if self.verifier.is_some() { SAMPLES_TO_RERANK } else { 1 });
-        let task = with(
-            task.max_new_tokens(self.max_new_tokens).samples(samples).seed(self.seed),
-            self.temperature,
-            Task::temperature,
-        );
+        let task = task.max_new_tokens(self.max_new_tokens).seed(self.seed);
+        let task = with(with(task, self.n_samples, Task::samples), self.temperature, Task::temperature);
         let options = with(options.clone(), self.verifier_tokenizer.as_ref(), ModelOptions::tokenizer);
         let reranker = self.verifier.as_ref().map(|path| Reranker::verifier_with(path, &options)).transpose()?;
         Ok(with(with(with(task, self.top_k, Task::top_k), self.top_p, Task::top_p), reranker, Task::rerank))

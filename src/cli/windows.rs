@@ -10,7 +10,7 @@ use crate::flags::{Data, ModelFlags, with};
 use crate::output::{Output, print};
 
 #[derive(Args)]
-pub struct WindowFlags {
+struct StreamFlags {
     #[command(flatten)]
     data: Data,
     /// The split of a shard folder
@@ -25,12 +25,19 @@ pub struct WindowFlags {
     /// Where the first window starts [default: 0]
     #[arg(long, allow_negative_numbers = true)]
     start_offset: Option<i64>,
-    /// From the start of one window to that of the next [default: --seq-len]
-    #[arg(long)]
-    stride: Option<u64>,
     /// Positions that no window may touch
     #[arg(long, value_name = "FROM..TO", value_parser = range)]
     exclude: Vec<Range<u64>>,
+}
+
+// With those that a plan, which spreads its own windows, does not take.
+#[derive(Args)]
+pub struct WindowFlags {
+    #[command(flatten)]
+    stream: StreamFlags,
+    /// From the start of one window to that of the next [default: --seq-len]
+    #[arg(long)]
+    stride: Option<u64>,
     /// Take the windows from a plan, and refuse any difference from it
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
@@ -63,7 +70,7 @@ pub struct Plan {
     #[arg(long, requires = "model")]
     tokenizer: Option<PathBuf>,
     #[command(flatten)]
-    windows: WindowFlags,
+    windows: StreamFlags,
 }
 
 #[derive(Args)]
@@ -76,8 +83,8 @@ pub struct Scan {
     ngram: Option<usize>,
 }
 
-impl WindowFlags {
-    pub fn windows(&self) -> Result<Windows> {
+impl StreamFlags {
+    fn windows(&self) -> Result<Windows> {
         let data = self.data.or(lm_eval::WikiText::DATA);
         let windows = if data.is_dir() {
             Windows::new(Tokens::from_folder(data, &self.split)?)
@@ -85,8 +92,13 @@ impl WindowFlags {
             Windows::from_file(data)?
         };
         let windows = with(with(windows, self.seq_len, Windows::seq_len), self.num_windows, Windows::num_windows);
-        let windows = with(with(windows, self.start_offset, Windows::start_offset), self.stride, Windows::stride);
-        Ok(self.exclude.iter().cloned().fold(with(windows, self.plan.as_ref(), Windows::plan), Windows::exclude))
+        Ok(self.exclude.iter().cloned().fold(with(windows, self.start_offset, Windows::start_offset), Windows::exclude))
+    }
+}
+
+impl WindowFlags {
+    pub fn windows(&self) -> Result<Windows> {
+        Ok(with(with(self.stream.windows()?, self.stride, Windows::stride), self.plan.as_ref(), Windows::plan))
     }
 }
 

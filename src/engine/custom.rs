@@ -39,7 +39,7 @@ pub trait LanguageModel {
 
     /// Starts a sequence with an empty cache of keys and values. Without one, generation runs the whole sequence
     /// again for each token.
-    fn decoding(&self) -> Option<Box<dyn Decoding + '_>> {
+    fn key_value_cache(&self) -> Option<Box<dyn KeyValueCache + '_>> {
         None
     }
 
@@ -60,12 +60,12 @@ pub trait LanguageModel {
 }
 
 /// One sequence's cache of keys and values.
-pub trait Decoding {
+pub trait KeyValueCache {
     /// Appends `tokens` to the sequence, and gives the logits after each of them.
     fn feed(&mut self, tokens: &[u32]) -> Result<Logits>;
 }
 
-/// Makes a [`LanguageModel`] of a candle closure from ids `[1, tokens]` to logits `[1, tokens, vocabulary]`.
+/// Makes a [`LanguageModel`] of a candle 0.11 closure from ids `[1, tokens]` to logits `[1, tokens, vocabulary]`.
 pub struct CandleModel<F> {
     device: candle_core::Device,
     context_length: usize,
@@ -92,6 +92,12 @@ impl<F: Fn(&Tensor) -> candle_core::Result<Tensor>> LanguageModel for CandleMode
 
     fn context_length(&self) -> Option<usize> {
         Some(self.context_length)
+    }
+}
+
+impl<F> std::fmt::Debug for CandleModel<F> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("CandleModel").field(&self.device).finish()
     }
 }
 
@@ -145,7 +151,7 @@ struct Replay<'a> {
     /// By slot.
     tokens: Vec<u32>,
     /// Those that the last slice fed, by their last slot.
-    decodings: HashMap<u32, Box<dyn Decoding + 'a>>,
+    decodings: HashMap<u32, Box<dyn KeyValueCache + 'a>>,
 }
 
 impl Session for Replay<'_> {
@@ -189,7 +195,7 @@ impl Replay<'_> {
             let decoding = match segment.slots[..] {
                 [.., before, _] if segment.decoding => match earlier.remove(&before) {
                     Some(decoding) => Some((decoding, &tokens[tokens.len() - 1..])),
-                    None => self.custom.model.decoding().map(|decoding| (decoding, &tokens[..])),
+                    None => self.custom.model.key_value_cache().map(|decoding| (decoding, &tokens[..])),
                 },
                 _ => None,
             };

@@ -25,7 +25,7 @@ mod verifier;
 pub use blueprint::Blueprint;
 pub use checkpoint::{Checkpoint, Config, Container};
 pub use cpu::Instructions;
-pub use custom::{CandleModel, Custom, Decoding, LanguageModel, Logits};
+pub use custom::{CandleModel, Custom, KeyValueCache, LanguageModel, Logits};
 pub use device::{Device, Kernels, Placement, Precision};
 pub use distributions::Distributions;
 pub use families::modern_llm::TOKENIZER as MODERN_LLM_TOKENIZER;

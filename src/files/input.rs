@@ -49,10 +49,6 @@ impl Input {
         }
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// The name's extension, in lower case.
     pub fn extension(&self) -> String {
         Path::new(&self.name).extension().unwrap_or_default().to_string_lossy().to_lowercase()

@@ -51,7 +51,7 @@ impl Report {
 
     /// Adds several, such as [`Fidelity::port`](crate::Fidelity::port).
     #[track_caller]
-    pub fn require_all(mut self, gates: impl IntoIterator<Item = Gate>) -> Self {
+    pub fn require_all(mut self, gates: impl IntoIterator<Item = impl Into<Gate>>) -> Self {
         for gate in gates {
             self = self.require(gate);
         }

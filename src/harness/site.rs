@@ -23,8 +23,13 @@ impl Site {
         self.source(self.file).with_file_name("snapshots")
     }
 
+    /// Two test targets may share a folder, and have evals of one name.
+    pub(super) fn stem(&self, eval: &str) -> String {
+        if self.target == "evals" { file_stem(eval) } else { file_stem(&format!("{}::{eval}", self.target)) }
+    }
+
     pub(super) fn snapshot(&self, eval: &str) -> PathBuf {
-        self.snapshot_folder().join(file_stem(eval) + ".snap")
+        self.snapshot_folder().join(self.stem(eval) + ".snap")
     }
 
     /// The members of a workspace share a target folder, so each has a folder in it.
@@ -34,7 +39,7 @@ impl Site {
     }
 
     pub(super) fn record(&self, eval: &str) -> PathBuf {
-        self.output_folder().join(file_stem(eval) + ".json")
+        self.output_folder().join(self.stem(eval) + ".json")
     }
 
     pub(super) fn command(&self, eval: &str) -> String {
@@ -74,7 +79,13 @@ pub fn file_stem(eval: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::file_stem;
+    use super::{Site, file_stem};
+
+    #[test]
+    fn a_second_test_target_has_files_of_its_own() {
+        let site = |target| Site { manifest_folder: "", package: "a", target, file: "", assert_snapshot: |_, _| () };
+        assert_eq!(["evals", "nightly"].map(|target| site(target).stem("a::b")), ["a.b", "nightly.a.b"]);
+    }
 
     #[test]
     fn names_are_valid_on_windows() {

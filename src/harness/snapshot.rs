@@ -5,7 +5,7 @@ use std::panic;
 
 use itertools::Itertools;
 
-use super::site::{Site, file_stem};
+use super::Site;
 use crate::Result;
 use crate::files::shortened;
 use crate::render::{changes, plain, summary_line};
@@ -52,7 +52,7 @@ pub fn assert(site: &Site, eval: &str, record: &Record) -> Result<Option<String>
     }
     ASSERTING.set(true);
     let asserted = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-        settings.bind(|| (site.assert_snapshot)(&file_stem(eval), &text))
+        settings.bind(|| (site.assert_snapshot)(&site.stem(eval), &text))
     }));
     ASSERTING.set(false);
 

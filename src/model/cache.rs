@@ -101,3 +101,15 @@ impl Drop for Cache {
 fn checksum(key: &str, answer: &str) -> String {
     Digest::default().field(key).field(answer).hex()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_depends_on_the_engine_s_source() {
+        let by_engine = |version| Digest::default().field(version).field("model").json(&(None::<&str>, 7)).hex();
+        let key = Cache::new(Path::new(""), "model".into(), 0).key(None, &7);
+        assert!(key == by_engine(env!("EVALTEST_ENGINE_VERSION")) && key != by_engine(""));
+    }
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::backend::{Backend, Deliver};
 use super::runner::Runner;
 use super::tokenizer::ModelIds;
-use super::{AnyModel, Generate, ModelOptions, Output, Score, Scored, Shape, Subject, Tokenizer, sealed};
+use super::{AnyModel, Generate, ModelOptions, Output, Parts, Score, Scored, Shape, Subject, Tokenizer};
 use crate::engine::{Custom, Distributions, LanguageModel, Precision};
 use crate::error::error;
 use crate::{Result, variables};
@@ -47,9 +47,15 @@ impl<'a> CustomModel<'a> {
     }
 }
 
+impl std::fmt::Debug for CustomModel<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("CustomModel").field(&self.name).finish()
+    }
+}
+
 impl AnyModel for CustomModel<'_> {}
 
-impl sealed::Parts for CustomModel<'_> {
+impl Parts for CustomModel<'_> {
     fn parts(&self) -> (&dyn Backend, &ModelOptions) {
         (self, &self.options)
     }

@@ -36,7 +36,7 @@ pub struct Local {
 impl Local {
     pub fn open(name: &Path, options: &ModelOptions) -> Result<Self> {
         let placement = options.placement()?;
-        let checkpoint = Checkpoint::open(name, options.base.as_deref())?;
+        let checkpoint = Checkpoint::open(name, options.base_model.as_deref())?;
         let blueprint = Blueprint::new(&checkpoint)?;
         let model_ids = model_ids(&checkpoint)?;
         let tokenizer = match &options.tokenizer {
@@ -183,5 +183,18 @@ fn warn_if_unoptimised() {
             warn("evaltest was built without optimisation, and is many times slower. Add this to the workspace's Cargo.toml:\n\n\
                   [profile.dev.package.\"*\"]\nopt-level = 3\n");
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_precision_is_another_identity() {
+        let mut model = Local::open("fixtures/models/llama".as_ref(), &ModelOptions::default()).unwrap();
+        let before = model.identity();
+        model.subject.precision = Some("bf16".into());
+        assert_ne!(model.identity(), before);
     }
 }

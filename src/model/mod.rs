@@ -67,18 +67,17 @@ impl std::fmt::Debug for Model {
 }
 
 /// What a task runs on: a [`Model`] or a [`CustomModel`].
-pub trait AnyModel: sealed::Parts {}
+#[expect(private_bounds, reason = "users can neither implement it nor reach the back end")]
+pub trait AnyModel: Parts {}
 
 impl AnyModel for Model {}
 
-impl sealed::Parts for Model {
+impl Parts for Model {
     fn parts(&self) -> (&dyn Backend, &ModelOptions) {
         (&*self.backend, &self.options)
     }
 }
 
-mod sealed {
-    pub trait Parts {
-        fn parts(&self) -> (&dyn super::Backend, &super::ModelOptions);
-    }
+pub(crate) trait Parts {
+    fn parts(&self) -> (&dyn Backend, &ModelOptions);
 }

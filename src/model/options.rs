@@ -28,11 +28,11 @@ pub fn take_substituted() -> BTreeSet<PathBuf> {
 #[must_use]
 pub struct ModelOptions {
     pub(super) tokenizer: Option<PathBuf>,
-    pub(super) base: Option<PathBuf>,
+    pub(super) base_model: Option<PathBuf>,
     device: Option<Device>,
     precision: Option<Precision>,
     no_cache: bool,
-    cache_folder: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
     shard: Option<Shard>,
     pub(super) served_name: Option<String>,
     pub(super) identity: Option<String>,
@@ -50,8 +50,8 @@ impl ModelOptions {
     }
 
     /// The model to merge a LoRA adapter over, in place of the one that the adapter names.
-    pub fn base(self, name: impl AsRef<Path>) -> Self {
-        Self { base: Some(name.as_ref().into()), ..self }
+    pub fn base_model(self, name: impl AsRef<Path>) -> Self {
+        Self { base_model: Some(name.as_ref().into()), ..self }
     }
 
     /// Where the model runs.
@@ -69,9 +69,9 @@ impl ModelOptions {
         Self { no_cache: true, ..self }
     }
 
-    /// Where the result cache is, in place of the target folder.
-    pub fn cache_folder(self, folder: impl AsRef<Path>) -> Self {
-        Self { cache_folder: Some(folder.as_ref().into()), ..self }
+    /// The folder of the result cache, in place of `target/evaltest/cache`.
+    pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
+        Self { cache_dir: Some(folder.as_ref().into()), ..self }
     }
 
     /// Computes only this share of the requests, into the cache. The reports then have no verdict.
@@ -111,13 +111,13 @@ impl ModelOptions {
         if substitute.is_some() {
             SUBSTITUTED.with_borrow_mut(|names| names.insert(name.as_ref().into()));
             // These describe the model that the code names. Its identity would fetch that model's answers.
-            (self.base, self.served_name, self.identity, self.key_variable) = (None, None, None, None);
+            (self.base_model, self.served_name, self.identity, self.key_variable) = (None, None, None, None);
             self.tokenizer = tokenizer.or(self.tokenizer);
         } else {
             self.tokenizer = self.tokenizer.or(tokenizer);
         }
         self.key_variable.get_or_insert_with(|| "EVALTEST_API_KEY".to_owned());
-        self.base = self.base.or(variables::parsed("EVALTEST_BASE_MODEL")?);
+        self.base_model = self.base_model.or(variables::parsed("EVALTEST_BASE_MODEL")?);
         self.served_name = self.served_name.or(variables::parsed("EVALTEST_SERVED_NAME")?);
         self.identity = self.identity.or(variables::parsed("EVALTEST_IDENTITY")?);
         self.reference(substitute.as_deref().unwrap_or(name.as_ref()))
@@ -138,7 +138,16 @@ impl ModelOptions {
 
     /// Without what describes one particular model.
     pub(crate) fn for_another_model(&self) -> Self {
-        Self { tokenizer: None, base: None, served_name: None, identity: None, ..self.clone() }
+        Self { tokenizer: None, base_model: None, served_name: None, identity: None, ..self.clone() }
+    }
+
+    pub(crate) fn has_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    pub(crate) fn has_half_precision_by_variable(&self) -> Result<bool> {
+        let variable = variables::parsed("EVALTEST_PRECISION")?;
+        Ok(self.precision.is_none() && variable.is_some_and(|precision: Precision| precision != Precision::Fp32))
     }
 
     pub(super) fn placement(&self) -> Result<Placement> {
@@ -160,7 +169,7 @@ impl ModelOptions {
             shard.is_none() || identity.is_some(),
             "a shard leaves its answers in the cache, and this model has no identity to cache them under"
         );
-        let folder = self.cache_folder.clone().or(variables::parsed("EVALTEST_CACHE_DIR")?);
+        let folder = self.cache_dir.clone().or(variables::parsed("EVALTEST_CACHE_DIR")?);
         let megabytes = variables::count("EVALTEST_CACHE_MB", 1 << 30)?.unwrap_or(1024);
         let open = |identity| {
             Cache::new(&folder.unwrap_or_else(|| target_folder().join("cache")), identity, (megabytes as u64) << 20)

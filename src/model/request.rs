@@ -65,6 +65,8 @@ pub enum Ending {
     Length,
     /// A server that does not say which of the first two it was.
     Stopped,
+    /// It was made elsewhere.
+    Unknown,
 }
 
 impl Scored {

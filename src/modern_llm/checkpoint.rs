@@ -107,7 +107,11 @@ impl Checkpoint {
 
     /// Whether it comes from the Hub. As in Modern LLM, a [`Suite`](super::Suite) gives such a model SST-2 only.
     pub fn is_hf_baseline(&self) -> bool {
-        !self.path.exists() && !self.path.to_string_lossy().contains("://")
+        !self.path.exists() && !self.is_served()
+    }
+
+    pub(super) fn is_served(&self) -> bool {
+        self.path.to_string_lossy().contains("://")
     }
 
     pub(super) fn is_stock(&self) -> bool {

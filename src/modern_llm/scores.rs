@@ -10,6 +10,7 @@ use super::Checkpoint;
 use super::layouts::{taxonomy, write};
 use crate::files::{write_atomically, write_json};
 use crate::render::{aligned, cell, with_interval};
+use crate::results::without_nulls;
 use crate::{Estimate, Metric, Report, Result};
 
 const COLUMNS: [(&str, Metric); 3] = [
@@ -135,7 +136,7 @@ impl Row {
 
     fn to_json(&self) -> Value {
         let rate = |metric| self.estimate(metric).map(|rate| rate.value);
-        let entry = json!({
+        without_nulls(json!({
             "model": self.checkpoint.name,
             "is_hf_baseline": self.checkpoint.is_hf_baseline(),
             "timestamp": self.timestamp,
@@ -144,14 +145,7 @@ impl Row {
             "gsm8k_errors": self.gsm8k.as_ref().map(taxonomy),
             "gsm8k_em_with_verifier": rate(Metric::ExactMatchWithVerifier),
             "stage": self.checkpoint.stage.map(|stage| stage.to_string()),
-        });
-        entry
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
+        }))
     }
 }
 

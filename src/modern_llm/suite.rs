@@ -2,6 +2,7 @@ use chrono::Local;
 
 use super::scores::Row;
 use super::{Checkpoint, Scores};
+use crate::error::ensure;
 use crate::{Choice, Generation, ModelOptions, Result, Task};
 
 /// The tasks that every checkpoint gets.
@@ -25,6 +26,11 @@ impl Suite {
 
     /// Runs one model at a time. The [baselines](Checkpoint::baselines) keep their own tokenizer.
     pub fn run(&self, checkpoints: &[Checkpoint], options: &ModelOptions) -> Result<Scores> {
+        let servers = checkpoints.iter().filter(|checkpoint| checkpoint.is_served()).count();
+        ensure!(
+            servers < 2 || !options.has_identity(),
+            "one identity would give {servers} servers the same cached answers; leave it out"
+        );
         let open = |checkpoint: &Checkpoint| {
             if checkpoint.is_stock() { options.for_another_model() } else { options.clone() }
                 .reference(&checkpoint.path)

@@ -12,6 +12,15 @@ const MISSES_SHOWN: usize = 3;
 /// Reasons to doubt that the score means what it seems to.
 pub fn warnings(record: &Record) -> Vec<String> {
     let mut notes = collapses(&record.items).into_iter().map(collapse).collect_vec();
+    // A snapshot keeps no text at all.
+    let blank = record.items.iter().positions(|item| item.text.trim().is_empty()).collect_vec();
+    if let Some(first) = blank.first().filter(|_| blank.len() < record.items.len()) {
+        notes.push(format!(
+            "{} scored with no text, first #{}",
+            counted(blank.len(), "case") + were(blank.len()),
+            first + 1
+        ));
+    }
     if record.truncated > 0 {
         notes.push(format!(
             "{} too long for the model's context, and kept only the end",
@@ -48,12 +57,17 @@ pub fn facts(record: &Record) -> Vec<String> {
         taxonomy.map(|counts| {
             format!("errors: {}", counts.iter().map(|(kind, count)| format!("{count} {kind}")).join(", "))
         }),
-        text("windows").map(|kind| format!("the windows are {kind}")),
+        text("plan")
+            .map(|plan| format!("the windows are registered, under the plan {plan}"))
+            .or(text("windows").map(|kind| format!("the windows are {kind}"))),
         bootstrap
             .filter(|_| record.items.len() > 1)
             .map(|ends| format!("a bootstrap over them puts the loss at {}", numbers::interval(Metric::MeanNll, ends))),
         record.summary.get("scan").map(|scan| format!("{} training tokens were scanned", scan["tokens"])),
-        text("kl").map(|kind| format!("the divergence is {kind}")),
+        text("kl").map(|kind| match kind {
+            "exact" => "the divergence is exact".to_owned(),
+            _ => "the divergence is a lower bound, as the reference is a recording".to_owned(),
+        }),
     ];
     facts.into_iter().flatten().map(|fact| plain(&fact)).collect()
 }

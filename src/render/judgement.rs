@@ -36,6 +36,11 @@ impl Report {
         }
         Ok(())
     }
+
+    /// Decides the gates now, and gives one line for each that fails. It prints nothing.
+    pub fn failures(&self) -> Result<Vec<String>> {
+        Ok(self.decide(&Pins)?.iter().filter(|ruling| !ruling.passed).map(headline).collect())
+    }
 }
 
 impl Judgement {

@@ -39,7 +39,9 @@ pub fn diagnostics(items: &[&Item]) -> Metrics {
     let commonest_answer = commonest(items, "answer").map(|(answer, _)| answer);
     share(Metric::CommonestAnswerShare, "answer", &|answer| answer.is_string() && answer.as_str() == commonest_answer);
     share(Metric::EmptyRate, "output", &|output| output.as_str().is_some_and(|output| output.trim().is_empty()));
-    share(Metric::CutOffRate, "ending", &|ending| ending == "length");
+    if items.iter().all(|item| item.detail("ending") != "unknown") {
+        share(Metric::CutOffRate, "ending", &|ending| ending == "length");
+    }
     share(Metric::ContaminatedShare, "overlap", &|overlap| !overlap.is_null());
     if items.iter().any(|item| item.details.contains_key("output")) {
         share(Metric::UnparsedRate, "answer", &Value::is_null);

@@ -106,14 +106,24 @@ pub fn compare(
     let tolerance = old.tolerance.max(new.tolerance);
     let within = |tolerance| compare_within(old, new, metric, group, confidence, tolerance);
     // So wide a tolerance covers most flips of a generation, and a real rise in loss. Rounding favours neither side.
-    if tolerance >= HALF_PRECISION_TOLERANCE
-        && let unforgiving = within(0.0)?
-        && unforgiving.verdict == Verdict::Regressed
-        && unforgiving.p_value <= TOO_ONE_SIDED
-    {
-        return Ok(unforgiving);
+    let forgiving = within(tolerance)?;
+    match (tolerance >= HALF_PRECISION_TOLERANCE).then(|| within(0.0)).transpose()? {
+        Some(whole) if whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED => Ok(whole),
+        Some(whole) if whole.verdict == Verdict::Regressed && forgiving.verdict != Verdict::Regressed => {
+            Ok(Comparison { verdict: Verdict::Inconclusive, ..whole })
+        }
+        _ => Ok(forgiving),
     }
-    within(tolerance)
+}
+
+/// Whether the changes, for better or worse, are too one-sided to be put down to a wide tolerance.
+pub fn is_past_rounding(old: &Record, new: &Record) -> bool {
+    let fell = |(metric, (from, to))| {
+        compare_within(from, to, metric, None, Confidence::default(), 0.0)
+            .is_ok_and(|whole| whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED)
+    };
+    new.tolerance >= HALF_PRECISION_TOLERANCE
+        && new.measured().into_iter().cartesian_product([(old, new), (new, old)]).any(fell)
 }
 
 fn compare_within(
@@ -143,9 +153,13 @@ fn compare_within(
     let evidence = weigh(&items, &before, &settled, sign, [gains.len(), losses.len()], confidence.alpha);
     let [old_mean, new_mean] = [&before, &after].map(|measures| Ratio::new(&terms(measures)).value);
     let margin = confidence.margin * if metric.is_loss() { old_mean.abs() } else { 1.0 };
+    let [added, removed] = [new_items, old_items]
+        .map(|all| all.iter().filter(|item| item.measure(metric).is_some()).count() - items.len());
+    // Where most cases were replaced, the few that are left do not speak for the model.
+    let is_unchanged = losses.is_empty() && added.min(removed) <= items.len();
     let verdict = match () {
         () if evidence.p_gain <= confidence.alpha => Verdict::Improved,
-        () if losses.is_empty() || evidence.least_gain.is_some_and(|least| least >= -margin) => Verdict::Held,
+        () if is_unchanged || evidence.least_gain.is_some_and(|least| least >= -margin) => Verdict::Held,
         () if evidence.p_drop <= confidence.alpha => Verdict::Regressed,
         () => Verdict::Inconclusive,
     };
@@ -166,8 +180,8 @@ fn compare_within(
         lost: losses.len(),
         gained: gains.len(),
         near_ties: (0..items.len()).filter(is_near_tie).count(),
-        added: new_items.iter().filter(|item| item.measure(metric).is_some()).count() - items.len(),
-        removed: old_items.iter().filter(|item| item.measure(metric).is_some()).count() - items.len(),
+        added,
+        removed,
         possible_drop: evidence.least_gain.map(|least| moved(least.min(0.0)).abs()),
         cases_needed: (verdict == Verdict::Inconclusive)
             .then(|| cases_needed(&evidence, margin, items.len()))

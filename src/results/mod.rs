@@ -15,10 +15,10 @@ mod statistics;
 mod tests;
 
 pub use collapse::{Collapse, collapses};
-pub use comparison::{Change, Comparison, Confidence, Verdict, compare};
+pub use comparison::{Change, Comparison, Confidence, Verdict, compare, is_past_rounding};
 pub use estimate::{Estimate, rounding_range};
 pub use item::{Item, Measure};
 pub use labels::confusion;
 pub use metric::{Metric, Unit};
-pub use record::{Metrics, Protocol, Record};
+pub use record::{Metrics, Protocol, Record, without_nulls};
 pub use statistics::bootstrap;

@@ -136,3 +136,9 @@ fn metrics(items: &[&Item]) -> Metrics {
     metrics.extend(collapse::diagnostics(items));
     metrics
 }
+
+/// An object without the options that are not set, so that a later option changes no protocol.
+pub fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+}

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::item::RESOLUTION;
-use super::{Item, Measure, Metric, Metrics, Record};
+use super::{Item, Measure, Metric, Metrics, Record, is_past_rounding};
 use crate::Result;
 use crate::error::{Context, bail, ensure, error};
 use crate::files::{Digest, Input, ensure_version};
@@ -30,7 +30,8 @@ pub struct Snapshot {
 /// A line of `old` is kept wherever the new one is within the tolerance, and the metrics are worked out from the
 /// lines. So rounding leaves the text as it was, and small moves cannot add up unseen.
 pub fn write(new: &Record, old: Option<&Record>) -> String {
-    let old = old.filter(|old| old.protocol == new.protocol).map_or(&[][..], |old| &old.items);
+    let old =
+        old.filter(|old| old.protocol == new.protocol && !is_past_rounding(old, new)).map_or(&[][..], |old| &old.items);
     let old: HashMap<&str, &Item> = old.iter().map(|item| (item.id.as_str(), item)).collect();
     let line = |item: &Item| {
         let kept = old.get(item.id.as_str()).copied().filter(|old| agrees(old, item, new.tolerance)).unwrap_or(item);

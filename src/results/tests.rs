@@ -109,6 +109,26 @@ fn a_wide_tolerance_does_not_hide_a_one_sided_drop() {
 }
 
 #[test]
+fn a_wide_tolerance_never_calls_a_collapse_held_or_keeps_it_out_of_a_snapshot() {
+    let right_on =
+        |count| Record { tolerance: 0.5, ..outcomes((0..20).map(|index| if index < count { 0.1 } else { -0.1 })) };
+    let verdicts = [2, 9, 10].map(|count| compared(&right_on(count), &right_on(0)).verdict);
+    assert_eq!(verdicts, [Verdict::Held, Verdict::Inconclusive, Verdict::Regressed]);
+    let is_kept = |[old, new]: [usize; 2]| {
+        snapshot::write(&right_on(new), Some(&right_on(old))) == snapshot::write(&right_on(old), None)
+    };
+    assert_eq!([[2, 0], [10, 0], [0, 10]].map(is_kept), [true, false, false]);
+}
+
+#[test]
+fn a_few_cases_that_were_not_replaced_settle_nothing() {
+    let (old, mut new) = (outcomes([1.0; 200]), outcomes([1.0; 200]));
+    assert_eq!(compared(&old, &outcomes([1.0; 3])).verdict, Verdict::Held);
+    new.items[3..].iter_mut().for_each(|item| item.id += "-edited");
+    assert_eq!(compared(&old, &new).verdict, Verdict::Inconclusive);
+}
+
+#[test]
 fn cases_of_one_document_count_once() {
     let losses = |shift: f64, shared: bool| {
         let mut losses = record(

@@ -5,6 +5,7 @@ use crate::model::{Asker, Message, Prompt};
 use crate::results::{Item, Protocol};
 
 /// A [`Choice`](crate::Choice), a [`Generation`](crate::Generation) or a [`Likelihood`](crate::Likelihood).
+#[expect(private_bounds, reason = "users can neither add a kind nor call its methods")]
 pub trait Case: Kind {
     /// Names the case, in place of the digest of its input and gold answer. It then keeps its place in
     /// comparisons when its prompt changes.
@@ -52,8 +53,8 @@ pub struct About {
     pub instruction: Option<String>,
 }
 
-/// What a task needs of a case. Users cannot name it, so they cannot add kinds.
-pub trait Kind: Clone {
+/// What a task needs of a case.
+pub(crate) trait Kind: Clone {
     type Settings: Clone + Default;
 
     fn about(&self) -> &About;
@@ -64,6 +65,11 @@ pub trait Kind: Clone {
 
     /// The gold answer, or what is wrong with the case.
     fn gold(&self) -> Result<String>;
+
+    /// What the user put between the prompt and the answer.
+    fn given_separator(&self) -> Option<&str> {
+        None
+    }
 
     /// The case with its right answer.
     fn example(&self) -> Result<Example>;

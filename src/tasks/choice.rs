@@ -169,6 +169,10 @@ impl Kind for Choice {
         Ok(self.gold_index()?.to_string())
     }
 
+    fn given_separator(&self) -> Option<&str> {
+        self.separator.as_deref()
+    }
+
     fn example(&self) -> Result<Example> {
         let gold = self.gold_index()?;
         let [question, answer] =

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Consistency {
     length: usize,
-    tolerance: f32,
+    tolerance: f64,
 }
 
 impl Default for Consistency {
@@ -32,7 +32,7 @@ impl Consistency {
     }
 
     /// How far a logit may move, as a share of the largest in its row, or of 1. The default is 0.0001.
-    pub fn tolerance(self, tolerance: f32) -> Self {
+    pub fn tolerance(self, tolerance: f64) -> Self {
         Self { tolerance, ..self }
     }
 
@@ -40,6 +40,11 @@ impl Consistency {
     pub fn check(self, model: &dyn LanguageModel) -> Result<()> {
         let (custom, length) = (Custom::new(model)?, self.length.min(model.context_length().unwrap_or(usize::MAX)));
         ensure!(length >= 2 && custom.vocabulary >= 2, "consistency needs at least two positions and two ids");
+        ensure!(
+            (0.0..1.0).contains(&self.tolerance),
+            "the tolerance is {}, and must be from 0 to below 1",
+            self.tolerance
+        );
         let (mut random, vocabulary) = (ChaCha8Rng::seed_from_u64(0), custom.vocabulary as u32);
         let mut draw = |count: usize| (0..count).map(|_| random.next_u32() % vocabulary).collect_vec();
         let alone = |tokens: &[u32]| custom.checked(model.logits(tokens)?, tokens.len());
@@ -77,7 +82,7 @@ impl Consistency {
         }
 
         for (first, step) in [(1, 1), (length / 2, 1), (length / 2, 3)] {
-            let Some(mut decoding) = model.decoding() else { break };
+            let Some(mut decoding) = model.key_value_cache() else { break };
             let pieces = [&tokens[..first]].into_iter().chain(tokens[first..].chunks(step));
             let cached: Logits =
                 pieces.map(|piece| custom.checked(decoding.feed(piece)?, piece.len())).flatten_ok().try_collect()?;
@@ -96,7 +101,8 @@ impl Consistency {
             if !expected.iter().chain(found).all(|logit| logit.is_finite()) {
                 bail!("the model gave a NaN or infinite logit at position {position}, in the check that {property}");
             }
-            let allowed = self.tolerance * expected.iter().fold(1.0, |largest: f32, logit| largest.max(logit.abs()));
+            let allowed =
+                self.tolerance as f32 * expected.iter().fold(1.0, |largest: f32, logit| largest.max(logit.abs()));
             if let Some((id, (before, after))) =
                 expected.iter().zip(found).enumerate().find(|(_, (before, after))| (*before - *after).abs() > allowed)
             {

@@ -17,9 +17,10 @@ impl Focus {
         self.0.is_some()
     }
 
-    /// Whether the item at this place, from 0, is to run.
-    pub fn includes(&self, place: usize, id: &str) -> bool {
-        self.0.as_ref().is_none_or(|wanted| wanted == id || *wanted == format!("#{}", place + 1))
+    /// The places, from 0, of the items that are to run.
+    pub fn places(&self, ids: &[String]) -> Vec<usize> {
+        let names = |wanted: &String, place: usize| *wanted == ids[place] || *wanted == format!("#{}", place + 1);
+        (0..ids.len()).filter(|&place| self.0.as_ref().is_none_or(|wanted| names(wanted, place))).collect()
     }
 
     /// Prints the case and takes it out of the items, and says why the run has no verdict.

@@ -61,9 +61,10 @@ impl Grader {
     /// What it accepts, for the case's id, or why it is unusable.
     pub(super) fn gold(&self) -> Result<String> {
         match &self.rule {
-            Rule::Numeric => Ok(self.gold_number()?.to_string()),
-            Rule::Pattern(pattern) => compiled(pattern).map(|_| pattern.clone()),
-            Rule::Extract(_) | Rule::Score(_) => Ok(self.expected.clone().unwrap_or_default()),
+            Rule::Numeric => Ok(format!("number {}", self.gold_number()?)),
+            Rule::Pattern(pattern) => compiled(pattern).map(|_| format!("pattern {pattern}")),
+            Rule::Extract(_) => Ok(format!("text {}", self.expected.as_deref().unwrap_or_default())),
+            Rule::Score(_) => Ok("score".to_owned()),
         }
     }
 

@@ -8,6 +8,7 @@ const PROMPT: &str = "Question: {question}\n\nLet me solve this step by step:\n"
 
 /// GSM8K with Modern LLM's zero-shot prompt, graded as exact numbers. The columns are `question` and `answer`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Gsm8k;
 
 #[derive(Deserialize)]

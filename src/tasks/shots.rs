@@ -3,11 +3,13 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
+use serde_json::{Value, json};
 
 use super::case::{Case, Example};
 use crate::Result;
 use crate::error::{Context, ensure};
 use crate::files::Digest;
+use crate::results::without_nulls;
 
 /// Solved examples to put before each case. A case, or a duplicate of it, is never among its own shots.
 #[derive(Clone, Debug)]
@@ -25,7 +27,7 @@ pub struct Pool {
     seed: Option<u64>,
     within_group: bool,
     groups: HashMap<Option<String>, Vec<([u8; 32], Example)>>,
-    pub description: String,
+    pub description: Value,
 }
 
 impl<C: Case> Shots<C> {
@@ -62,9 +64,9 @@ impl<C: Case> Shots<C> {
         }
         let used = groups.iter().sorted_by_key(|(group, _)| *group).flat_map(|(_, shots)| shots);
         let digest = used.fold(Digest::default(), |digest, (_, example)| digest.field(example.text())).short();
-        let method = seed.map_or("the first".to_owned(), |seed| format!("drawn with seed {seed}"));
         let description =
-            format!("{count}, {method}{} from the pool {digest}", if within_group { " of each group" } else { "" });
+            json!({"count": count, "pool": digest, "seed": seed, "within_group": within_group.then_some(true)});
+        let description = without_nulls(description);
         Ok((count > 0).then_some(Pool { count, seed, within_group, groups, description }))
     }
 }

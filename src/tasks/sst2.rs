@@ -12,6 +12,7 @@ const PROMPT: &str = "Is this review positive or negative?\n\n\
 
 /// SST-2 with Modern LLM's three-shot prompt. The columns are `sentence` and `label`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Sst2;
 
 #[derive(Deserialize)]

@@ -3,6 +3,7 @@ use serde_json::Value;
 
 use super::case::{Case, Framed};
 use super::run::{Run, numbered};
+use super::shots::Pool;
 use super::{Shots, Training};
 use crate::Result;
 use crate::error::{Context, ensure};
@@ -23,12 +24,12 @@ const TITLE_LIMIT: usize = 1000;
 pub struct Task<C: Case> {
     pub(super) cases: Vec<C>,
     pub(super) settings: C::Settings,
-    pub(super) protocol: Protocol,
+    protocol: Protocol,
     shots: Option<Shots<C>>,
     instruction: Option<String>,
     chat: bool,
     metrics: Option<Vec<Metric>>,
-    training: Option<Training>,
+    pub(super) training: Option<Training>,
 }
 
 impl<C: Case> Task<C> {
@@ -49,16 +50,17 @@ impl<C: Case> Task<C> {
 
     /// Keeps the first `count` cases. 0 keeps them all.
     pub fn first(mut self, count: usize) -> Self {
-        self.cases.truncate(if count == 0 { usize::MAX } else { count });
+        self.cases.truncate(at_most(count));
         self
     }
 
     /// Keeps `count` cases, chosen by the seed and their ids. A row that is added displaces at most one.
+    /// 0 keeps them all.
     pub fn subset(mut self, count: usize, seed: u64) -> Self {
         let rank =
             |case: &C| Digest::default().field(seed.to_le_bytes()).field(own_id(case).unwrap_or_default()).bytes();
         let ranked = self.cases.into_iter().enumerate().sorted_by_cached_key(|(_, case)| rank(case));
-        self.cases = ranked.take(count).sorted_by_key(|(place, _)| *place).map(|(_, case)| case).collect();
+        self.cases = ranked.take(at_most(count)).sorted_by_key(|(place, _)| *place).map(|(_, case)| case).collect();
         self
     }
 
@@ -95,15 +97,10 @@ impl<C: Case> Task<C> {
 
     /// Puts every case to the model.
     pub fn run(&self, model: &dyn AnyModel) -> Result<Report> {
-        let (ids, mut protocol) = (self.ids()?, self.protocol.clone());
-        let pool = self.shots.as_ref().map(Shots::pool).transpose()?.flatten();
-        C::describe(&self.settings, &mut protocol)?;
-        protocol.extend(pool.as_ref().map(|pool| ("shots".to_owned(), pool.description.clone().into())));
-        protocol.extend(self.instruction.clone().map(|text| ("instruction".to_owned(), text.into())));
-        protocol.extend(self.chat.then(|| ("chat".to_owned(), Value::Bool(true))));
-
+        let (ids, pool) = (self.ids()?, self.pool()?);
+        let protocol = self.whole_protocol(pool.as_ref())?;
         let mut run = Run::start(model, self.name())?;
-        let places = (0..ids.len()).filter(|&place| run.focus.includes(place, &ids[place])).collect_vec();
+        let places = run.focus.places(&ids);
         let requests = |place: &usize| self.cases[*place].requests_per_case(&self.settings);
         run.asker.progress.expect(places.iter().map(requests).sum());
         let frame = |&place: &usize| {
@@ -134,15 +131,7 @@ impl<C: Case> Task<C> {
 
         let cases = places.iter().map(|&place| &self.cases[place]).take(items.len()).collect_vec();
         C::conclude(&cases, &mut items, &self.settings, &mut run.summary);
-        if let Some(kept) = &self.metrics {
-            items.iter_mut().for_each(|item| item.measures.retain(|metric, _| kept.contains(metric)));
-            ensure!(
-                items.iter().all(|item| !item.measures.is_empty()),
-                "{} measures none of [{}]",
-                self.name(),
-                kept.iter().join(", ")
-            );
-        }
+        self.keep_metrics(&mut items)?;
         if let Some(training) = self.training.as_ref().filter(|_| !items.is_empty()) {
             let tokenizer = run.asker.backend.tokenizer()?;
             let text = |case: &C| case.example().map_or_else(|_| case.input().concat(), |example| example.text());
@@ -150,6 +139,32 @@ impl<C: Case> Task<C> {
             run.scan(training, &tokens, &mut items)?;
         }
         Ok(run.finish(protocol, items))
+    }
+
+    pub(super) fn pool(&self) -> Result<Option<Pool>> {
+        Ok(self.shots.as_ref().map(Shots::pool).transpose()?.flatten())
+    }
+
+    /// The entries that were given, and those of the settings.
+    pub(super) fn whole_protocol(&self, pool: Option<&Pool>) -> Result<Protocol> {
+        let mut protocol = Protocol::new();
+        C::describe(&self.settings, &mut protocol)?;
+        protocol.extend(pool.map(|pool| ("shots".to_owned(), pool.description.clone())));
+        protocol.extend(self.instruction.clone().map(|text| ("instruction".to_owned(), text.into())));
+        protocol.extend(self.chat.then(|| ("chat".to_owned(), Value::Bool(true))));
+        for (key, value) in &self.protocol {
+            let is_free = protocol.insert(key.clone(), value.clone()).is_none();
+            ensure!(is_free, "{}: the task sets {key:?} in its protocol itself; choose another key", self.name());
+        }
+        Ok(protocol)
+    }
+
+    pub(super) fn keep_metrics(&self, items: &mut [Item]) -> Result<()> {
+        let Some(kept) = &self.metrics else { return Ok(()) };
+        items.iter_mut().for_each(|item| item.measures.retain(|metric, _| kept.contains(metric)));
+        let is_measured = items.iter().all(|item| !item.measures.is_empty());
+        ensure!(is_measured, "{} measures none of [{}]", self.name(), kept.iter().join(", "));
+        Ok(())
     }
 
     pub(super) fn name(&self) -> &str {
@@ -176,10 +191,17 @@ impl<C: Case> std::fmt::Debug for Task<C> {
     }
 }
 
+/// As on the command line, 0 sets no limit.
+fn at_most(count: usize) -> usize {
+    if count == 0 { usize::MAX } else { count }
+}
+
+/// Snapshots hold these ids, so an option counts only where it is given.
 fn own_id(case: &impl Case) -> Result<String> {
-    let gold = case.gold()?;
-    let digest = || case.input().iter().fold(Digest::default(), Digest::field).field(gold).short();
-    Ok(case.about().id.clone().unwrap_or_else(digest))
+    let digest = case.input().iter().fold(Digest::default(), Digest::field).field(case.gold()?);
+    let options = [("instruction", case.about().instruction.as_deref()), ("separator", case.given_separator())];
+    let given = options.into_iter().filter_map(|(name, text)| Some([name, text?])).flatten();
+    Ok(case.about().id.clone().unwrap_or_else(|| given.fold(digest, Digest::field).short()))
 }
 
 pub(super) fn labelled(item: Item, case: &impl Case, id: &str) -> Item {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
+use evaltest::ModelOptions;
 use evaltest::prelude::*;
 use serde_json::{Value, json};
 
@@ -60,7 +61,7 @@ fn a_weight_changed_in_place_is_a_miss_in_the_same_process() {
     let (scratch, windows) = (setup(), Windows::new(Vec::from_iter(0..9)).seq_len(8).num_windows(1));
     let loss = || {
         windows
-            .run(&Model::options().cache_folder(scratch.path("cache")).open(scratch.path("")).unwrap())
+            .run(&Model::options().cache_dir(scratch.path("cache")).open(scratch.path("")).unwrap())
             .unwrap()
             .value(MeanNll)
             .unwrap()
@@ -85,7 +86,7 @@ fn a_model_of_the_user_s_own_is_cached_only_under_an_identity_and_an_error_never
     }
     let scratch = Scratch::new();
     let run = |model: Own| {
-        let model = CustomModel::new("own", &model).unwrap().options(Model::options().cache_folder(scratch.path("")));
+        let model = CustomModel::new("own", &model).unwrap().options(Model::options().cache_dir(scratch.path("")));
         Windows::new(vec![0; 3]).seq_len(2).num_windows(1).run(&model).ok().map(|report| computed(&report.to_json()))
     };
     let models = [
@@ -143,6 +144,19 @@ fn shards_and_a_last_run_equal_one_run() {
     kill_at(run(&scratch, "--shard 1/3"), &scratch, 10);
     run(&scratch, "--shard 2/3").exits(3);
     assert_eq!(run(&scratch, "").record()["items"], expected["items"]);
+}
+
+#[test]
+fn a_shard_draws_the_shots_and_samples_of_a_whole_run() {
+    let (scratch, case) = (setup(), |number| Generation::new(format!("q{number}:"), Grader::numeric(number)));
+    let task = Task::new("toy", (0..12).map(case)).shots(Shots::seeded(2, 0, (0..12).map(case))).samples(8);
+    let (task, shared) = (task.max_new_tokens(6), Model::options().cache_dir(scratch.path("cache")));
+    let run = |options: ModelOptions| task.run(&options.open(scratch.path("")).unwrap()).unwrap().to_json();
+    for shard in ["1/3", "2/3", "3/3"] {
+        run(shared.clone().shard(shard.parse().unwrap()));
+    }
+    let last = run(shared);
+    assert_eq!((computed(&last), &last["items"]), (0, &run(Model::options().no_cache())["items"]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A user's own model: planted bugs, and answers of the wrong shape.
 
-use evaltest::Decoding;
+use evaltest::KeyValueCache;
 use evaltest::prelude::*;
 
 use crate::support::toys::{VOCABULARY, on_text};
@@ -50,12 +50,12 @@ impl LanguageModel for Averager {
             .collect()
     }
 
-    fn decoding(&self) -> Option<Box<dyn Decoding + '_>> {
+    fn key_value_cache(&self) -> Option<Box<dyn KeyValueCache + '_>> {
         Some(Box::new(Cached(self.0, Vec::new())))
     }
 }
 
-impl Decoding for Cached {
+impl KeyValueCache for Cached {
     fn feed(&mut self, tokens: &[u32]) -> Result<Logits> {
         let offset = if self.0 == Bug::CacheOffset { 0 } else { self.1.len() };
         let step = |(index, &token): (usize, &u32)| {

@@ -57,6 +57,16 @@ fn errors_are_sorted_by_numbers_and_not_by_substrings() {
 }
 
 #[test]
+fn grading_has_the_protocol_of_a_run_and_claims_no_more_than_it_saw() {
+    let task = Task::new("toy", [case("a:")]).shots(Shots::first(1, [case("b:")])).instruction("add").max_new_tokens(2);
+    let (graded, run) = (task.grade(["4"]).unwrap(), task.run(&tiny("llama")).unwrap());
+    assert_eq!(graded.compare(ExactMatch.no_worse_than(&run)).unwrap().pairs, 1);
+    assert_refused(graded.value(CutOffRate), &["does not measure"]);
+    assert_refused(task.clone().samples(2).grade(["4"]), &["no samples"]);
+    assert_refused(task.protocol("stop", "mine").grade(["4"]), &["\"stop\"", "another key"]);
+}
+
+#[test]
 fn samples_depend_on_their_case_and_number_alone() {
     let run = |cases: std::ops::Range<usize>, seed| {
         let task = Task::new("toy", cases.map(|number| case(&format!("q{number}"))));

@@ -66,6 +66,13 @@ fn collapsed_outputs_are_named_and_can_be_gated() {
 }
 
 #[test]
+fn a_case_with_no_text_is_pointed_out() {
+    let cases = ["a", " ", "b", ""].map(|title| Generation::new("say a", Grader::exact("a")).title(title));
+    let report = Task::new("blanks", cases).grade(["a"; 4]).unwrap();
+    assert_says(&report.to_string(), &["2 cases were scored with no text, first #2"]);
+}
+
+#[test]
 fn a_review_keeps_text_as_text() {
     let (scratch, odd) = (Scratch::new(), "</table><script>alert(1)</script>|`");
     let report = Task::new(odd, [Generation::new(odd, Grader::exact(odd)).id(odd).group(odd)]).grade([odd]).unwrap();

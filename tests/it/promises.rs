@@ -6,11 +6,12 @@ use std::time::Duration;
 use evaltest::modern_llm::{self, Checkpoint, Scores, Stage, Suite};
 use evaltest::prelude::*;
 use evaltest::{
-    AnyModel, CandleModel, Comparison, Decoding, Device, Error, Estimate, Gate, Group, Metric, ModelOptions, NoWorse,
-    Precision, Review, Rows, Shard, Verdict,
+    AnyModel, CandleModel, Comparison, Device, Error, Estimate, Gate, Group, KeyValueCache, Metric, ModelOptions,
+    NoWorse, Precision, Review, Rows, Shard, Verdict,
 };
+use serde_json::json;
 
-use crate::support::{Expect, Scratch, TOKENIZER, assert_refused, assert_says, files, tiny};
+use crate::support::{Expect, Scratch, TOKENIZER, assert_refused, assert_says, column, files, tiny};
 
 fn sample(name: &str) -> String {
     format!("tests/promises/{name}")
@@ -39,6 +40,63 @@ fn every_stored_format_still_opens() {
         .require_all(Fidelity::port())
         .check()
         .unwrap();
+}
+
+/// Users' snapshots hold all of this, so a change in it would fail their gates.
+#[test]
+fn ids_protocols_and_columns_stay_as_they_were() {
+    let model = tiny("llama");
+    let choice = |number| Choice::new(format!("q{number}:"), ["yes", "no"]).answer(0).group("a");
+    let choices = [
+        choice(0),
+        choice(0),
+        choice(0).separator(""),
+        choice(0).instruction("a"),
+        Choice::contexts(["a", "b"], "c").answer(1).group("a"),
+    ];
+    let choices = Task::new("a", choices);
+    let graders = [Grader::exact("5"), Grader::numeric("5.0"), Grader::pattern("5")];
+    let generations = Task::new("a", graders.map(|grader| Generation::new("q", grader))).max_new_tokens(2);
+    let windows = windows().seq_len(8).num_windows(2);
+    let reports = [
+        choices.run(&model),
+        choices.clone().shots(Shots::first(1, (1..9).map(choice))).instruction("a").chat().run(&model),
+        Task::new("a", (0..9).map(choice))
+            .subset(2, 7)
+            .shots(Shots::seeded(2, 7, (1..9).map(choice)).within_group())
+            .run(&model),
+        generations.run(&model),
+        generations.top_k(3).stop(["a"]).rerank(Reranker::new("a", |_| Ok(0.0))).run(&model),
+        Task::new("a", [Generation::new("q", Grader::score(|_| 0.0))]).grade(["a"]),
+        Task::new("a", [Likelihood::new("a b"), Likelihood::new("a").after("b")]).run(&model),
+        windows.run(&model),
+        Fidelity::live(&model, &windows).unwrap().run(&model),
+        Fidelity::recorded(sample("recording-1.safetensors")).unwrap().run(&model),
+        first::<Sst2>("glue", &model),
+        Gsm8k::from_file("fixtures/sums.jsonl").unwrap().first(1).grade(["a"]),
+        first::<lm_eval::Sst2>("glue", &model),
+        lm_eval::Gsm8k::from_file("fixtures/sums.jsonl").unwrap().first(1).grade(["a"]),
+        first::<lm_eval::ArcEasy>("ai2_arc", &model),
+        first::<lm_eval::ArcChallenge>("ai2_arc", &model),
+        first::<lm_eval::BoolQ>("boolq", &model),
+        first::<lm_eval::HellaSwag>("hellaswag", &model),
+        lm_eval::Lambada::from_file(sample("lambada.jsonl")).unwrap().run(&model),
+        first::<lm_eval::Mmlu>("mmlu", &model),
+        first::<lm_eval::Piqa>("piqa", &model),
+        first::<lm_eval::WikiText>("wikitext", &model),
+        first::<lm_eval::WinoGrande>("winogrande", &model),
+    ];
+    let outline = |report: Result<Report>| {
+        let record = report.unwrap().to_json();
+        let columns = Vec::from_iter(record["items"][0]["measures"].as_object().unwrap().keys());
+        json!({"protocol": record["protocol"], "ids": column(&record, "id"), "columns": columns}).to_string()
+    };
+    let found = reports.map(outline);
+    itertools::assert_equal(&found, std::fs::read_to_string(sample("outlines.jsonl")).unwrap().lines());
+}
+
+fn first<B: Benchmark>(data: &str, model: &Model) -> Result<Report> {
+    B::from_file(format!("fixtures/parquet/{data}.parquet"))?.first(1).run(model)
 }
 
 #[test]
@@ -102,6 +160,7 @@ fn every_metric_keeps_its_name() {
     ];
     let names = std::fs::read_to_string(sample("metrics.txt")).unwrap();
     assert_eq!(Vec::from_iter(names.lines().map(|name| name.parse::<Metric>().unwrap())), metrics);
+    assert!(metrics.is_sorted(), "this is the order of a snapshot's columns");
 }
 
 /// These programs use the whole public API. They are here to be compiled, and stop at their first step.
@@ -120,14 +179,14 @@ fn models(path: &Path) -> Result<()> {
             Own.feed(tokens)
         }
     }
-    impl Decoding for Own {
+    impl KeyValueCache for Own {
         fn feed(&mut self, _: &[u32]) -> Result<Logits> {
             Err(Error::new("text"))
         }
     }
     let _: [Model; 2] = [Model::open(path)?, Model::reference(path)?];
     let options: ModelOptions =
-        Model::options().tokenizer(path).base(path).no_cache().cache_folder(path).shard("1/2".parse::<Shard>()?);
+        Model::options().tokenizer(path).base_model(path).no_cache().cache_dir(path).shard("1/2".parse::<Shard>()?);
     let options = options
         .served_name("a")
         .key_variable("A")
@@ -144,7 +203,7 @@ fn models(path: &Path) -> Result<()> {
     let _: &dyn AnyModel = &CustomModel::new("a", &Own)?.tokenizer(TOKENIZER)?.options(options);
     let _: (Vec<Logits>, Option<usize>, Option<usize>, Option<String>) =
         (Own.batch_logits(&[])?, Own.context_length(), Own.vocabulary_size(), Own.identity());
-    let _: Option<Box<dyn Decoding>> = Own.decoding();
+    let _: Option<Box<dyn KeyValueCache>> = Own.key_value_cache();
     Consistency::default()
         .length(2)
         .tolerance(0.1)
@@ -275,6 +334,7 @@ fn gates(path: &Path) -> Result<()> {
     );
     let review = Review::default().with("a", &report).with_change("b", &report, &report);
     let _: String = review.write_html(path).and(report.write(path)).map(|()| review.to_markdown())?;
+    let _: Vec<String> = report.failures()?;
     let _ = Eval::new(|| Ok(())).named("a").ignored_if(true);
     report
         .tolerance(0.1)

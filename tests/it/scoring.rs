@@ -152,3 +152,21 @@ fn a_variable_prints_one_case_with_its_tokens() {
     let graded = scratch.evaltest("grade @outputs.csv --data fixtures/sums.jsonl").env("EVALTEST_CASE", "#2").exits(3);
     assert!(graded.contains("second") && !graded.contains("third"), "{graded}");
 }
+
+#[test]
+fn a_nan_names_the_one_case_that_met_it() {
+    struct Spoilt;
+    impl LanguageModel for Spoilt {
+        fn logits(&self, tokens: &[u32]) -> Result<Logits> {
+            let mut logits = Uniform::default().logits(tokens)?;
+            if tokens.ends_with(&encode("7:")) {
+                logits[tokens.len() - 1][60] = f32::NAN;
+            }
+            Ok(logits)
+        }
+    }
+    let choices = (0..9).map(|number| Choice::new(format!("q{number}:"), ["a", "b"]).separator("").answer(0));
+    assert_refused(Task::new("toy", choices).run(&on_text(&Spoilt)), &["case #8", "NaN"]);
+    let generations = (0..9).map(|number| Generation::new(format!("q{number}:"), Grader::exact("a")));
+    assert_refused(Task::new("toy", generations).run(&on_text(&Spoilt)), &["case #8", "NaN"]);
+}

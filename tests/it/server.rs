@@ -1,7 +1,7 @@
 //! Mocks of inference servers, well and badly behaved.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -19,7 +19,8 @@ fn writes(text: &str) -> Vec<u8> {
     ok(json!({"choices": [{"text": text, "finish_reason": "stop"}]}))
 }
 
-/// As vLLM: the echo opens with `<s>` and a null, and no tokens cannot be asked for. A word costs its length.
+/// As vLLM: the echo opens with `<s>` and a null, offsets count it, and no tokens cannot be asked for.
+/// A word costs its length.
 pub fn echoes(request: &Request) -> Vec<u8> {
     if request.head.starts_with("GET") {
         return ok(json!({"data": [{"id": "toy", "max_model_len": 4096}]}));
@@ -34,7 +35,9 @@ pub fn echoes(request: &Request) -> Vec<u8> {
     let tokens = [words, vec!["new".to_owned()]].concat();
     let logprobs: Vec<_> =
         tokens.iter().enumerate().map(|(index, token)| (index > 0).then_some(-(token.len() as f64))).collect();
-    let logprobs = json!({"tokens": tokens, "token_logprobs": logprobs, "top_logprobs": vec![json!({"other": -0.5}); tokens.len()]});
+    let offsets =
+        Vec::from_iter(tokens.iter().scan(0, |end, token| Some(std::mem::replace(end, *end + token.len() + 1))));
+    let logprobs = json!({"tokens": tokens, "text_offset": offsets, "token_logprobs": logprobs, "top_logprobs": vec![json!({"other": -0.5}); tokens.len()]});
     ok(
         json!({"choices": [{"text": "", "logprobs": logprobs}], "usage": {"prompt_tokens": tokens.len() - 1, "completion_tokens": 1}}),
     )
@@ -58,11 +61,13 @@ fn the_continuation_s_own_tokens_are_scored() {
 
 #[test]
 fn a_server_that_ignores_echo_is_refused_at_the_start() {
-    let server = Server::new(|_| {
-        ok(json!({"choices": [{"text": "x", "logprobs": {"content": [{"token": "x", "logprob": -1.0}]}}]}))
-    });
-    assert_says(&ask(SCORE, &server, &Scratch::new()).exits(2), &["echo", "cannot score"]);
-    assert_eq!(server.requests().len(), 1);
+    for logprobs in
+        [json!({"content": [{"token": "x", "logprob": -1.0}]}), json!({"tokens": ["x"], "token_logprobs": [-1.0]})]
+    {
+        let server = Server::new(move |_| ok(json!({"choices": [{"text": "x", "logprobs": logprobs}]})));
+        assert_says(&ask(SCORE, &server, &Scratch::new()).exits(2), &["echo", "cannot score"]);
+        assert_eq!(server.requests().len(), 1);
+    }
 }
 
 #[test]
@@ -78,19 +83,26 @@ fn passing_faults_are_tried_again() {
         }
         _ => writes("#### 24\n\nQuestion: 5"),
     });
-    let started = Instant::now();
     let record = ask(GENERATE, &server, &Scratch::new()).env("EVALTEST_TIMEOUT", "3").record();
     assert_eq!(column(&record, "output"), json!(vec!["#### 24"; 4]));
-    assert!(server.requests().len() >= 9 && started.elapsed() >= Duration::from_secs(2));
+    assert!(server.requests().len() >= 9);
 }
 
 #[test]
 fn retry_after_is_honoured() {
     let server =
         Server::new(|request| if request.number == 0 { reply(429, "retry-after: 1\r\n", "") } else { writes("1") });
-    let started = Instant::now();
+    ask(GENERATE, &server, &Scratch::new()).env("EVALTEST_CONCURRENCY", "1").exits(0);
+    let requests = server.requests();
+    assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_server_s_own_repetition_penalty_is_turned_off() {
+    let server = Server::new(|_| writes("1"));
     ask(GENERATE, &server, &Scratch::new()).exits(0);
-    assert!(started.elapsed() >= Duration::from_secs(1));
+    let body = &server.requests()[0].body;
+    assert!(body["repetition_penalty"] == 1.0 && body["repeat_penalty"] == 1.0, "{body}");
 }
 
 #[test]
@@ -146,4 +158,14 @@ fn a_chat_goes_as_messages() {
     assert!(
         request.head.starts_with("POST /v1/chat/completions") && request.body["messages"][1]["role"] == "assistant"
     );
+}
+
+#[test]
+fn two_servers_never_share_an_identity() {
+    let (servers, scratch) = ([(); 2].map(|()| Server::new(echoes)), Scratch::new());
+    let command = format!(
+        "tasks --sst2-data fixtures/reviews.jsonl --gsm8k-data fixtures/sums.jsonl --identity v1 --model {}",
+        servers[0].url
+    );
+    assert_says(&ask(&command, &servers[1], &scratch).exits(2), &["one identity"]);
 }

@@ -1,6 +1,6 @@
 //! How far one next-token distribution is from another.
 
-use crate::tasks::recording::{Position, rest};
+use super::recording::{Position, rest};
 
 /// One position, compared with the reference.
 #[derive(Clone, Copy)]

@@ -1,4 +1,5 @@
 mod divergence;
+mod recording;
 
 use std::path::Path;
 
@@ -7,16 +8,15 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use self::divergence::Divergence;
-use super::Windows;
-use super::plan::window_sha256;
-use super::recording::{Position, Recording};
-use super::run::{Run, numbered};
+use self::recording::{Position, Recording};
+use super::run::Run;
+use super::windows::{Windows, window_ids, window_sha256};
 use crate::Result;
 use crate::console::Progress;
 use crate::error::{Context, ensure};
-use crate::files::sha256;
+use crate::files::{Digest, sha256};
 use crate::gates::{Gate, Report};
-use crate::model::{AnyModel, Backend};
+use crate::model::{AnyModel, Backend, Subject};
 use crate::results::{Estimate, Item, Measure, Metric, Protocol};
 
 /// Positions whose distributions are compared in parallel.
@@ -38,15 +38,19 @@ pub struct Fidelity<'a> {
 impl<'a> Fidelity<'a> {
     /// Against a reference that runs beside the model. The divergence is exact.
     pub fn live(reference: &'a dyn AnyModel, windows: &Windows) -> Result<Self> {
-        let backend = reference.parts().0;
+        let (backend, options) = reference.parts();
+        // The model under test has that precision too, so its rounding would be compared with itself.
+        ensure!(
+            !options.has_half_precision_by_variable()?,
+            "EVALTEST_PRECISION would also lower the reference's precision; set that with --precision or ModelOptions::precision"
+        );
         let placed = windows.place(backend)?;
         let windows: Vec<Vec<u32>> = placed.offsets.iter().map(|&offset| placed.tokens(offset)).try_collect()?;
-        let recording = Recording {
-            model: backend.subject().name,
-            text_sha256: text_sha256(backend, &windows),
-            windows,
-            ..Recording::default()
-        };
+        let Subject { name, weights_sha256, .. } = backend.subject();
+        // Weights that we cannot see are known by their name.
+        let weights = if weights_sha256.is_empty() { vec![&name] } else { weights_sha256.values().collect() };
+        let (digest, text_sha256) = (Digest::default().json(&weights).short(), text_sha256(backend, &windows));
+        let recording = Recording { model: name, text_sha256, windows, positions: Vec::new(), digest };
         Ok(Self { recording, live: Some(backend) })
     }
 
@@ -74,12 +78,12 @@ impl<'a> Fidelity<'a> {
     }
 
     /// The limits for the same weights in other code, in fp32.
-    pub fn port() -> [Gate; 4] {
+    pub fn port() -> Vec<Gate> {
         limits([1e-5, 1e-4, 0.995, 1e-3])
     }
 
     /// The limits for quantised weights, or half precision.
-    pub fn quantisation() -> [Gate; 4] {
+    pub fn quantisation() -> Vec<Gate> {
         limits([0.01, 0.1, 0.93, 0.02])
     }
 
@@ -99,11 +103,9 @@ impl<'a> Fidelity<'a> {
             "the reference's windows have {seq_len} tokens, and the model's context is {context}"
         );
 
-        let ids = numbered(windows.iter().map(|window| window_sha256(window)[..12].to_owned()));
+        let ids = window_ids(&windows.iter().map(|window| window_sha256(window)).collect_vec());
         // Whole distributions are never cached, so a shard has nothing to leave behind.
-        let places = (0..ids.len())
-            .filter(|&place| run.asker.shard.is_none() && run.focus.includes(place, &ids[place]))
-            .collect_vec();
+        let places = if run.asker.shard.is_some() { Vec::new() } else { run.focus.places(&ids) };
         run.asker.progress.expect(places.len());
         let (mut items, mut all) = (Vec::new(), Vec::new());
         for &place in &places {
@@ -122,14 +124,15 @@ impl<'a> Fidelity<'a> {
                 .collect(),
         );
         run.summary.insert("kl_by_position".into(), by_position(&all, seq_len));
-        let kl = if self.live.is_some() {
-            "exact".to_owned()
-        } else {
-            format!("a lower bound, from the recording {}", self.recording.digest)
-        };
-        let protocol: Protocol = [("task", json!("fidelity")), ("seq_len", json!(seq_len)), ("kl", json!(kl))]
-            .map(|(key, value)| (key.to_owned(), value))
-            .into();
+        let kl = if self.live.is_some() { "exact" } else { "lower_bound" };
+        let protocol: Protocol = [
+            ("task", json!("fidelity")),
+            ("seq_len", json!(seq_len)),
+            ("kl", json!(kl)),
+            ("reference", json!(self.recording.digest)),
+        ]
+        .map(|(key, value)| (key.to_owned(), value))
+        .into();
         let mut record = run.record(protocol, items);
         if record.no_verdict.is_none() {
             record.metrics.insert(
@@ -169,8 +172,8 @@ impl std::fmt::Debug for Fidelity<'_> {
     }
 }
 
-fn limits([mean, tail, agreement, loss]: [f64; 4]) -> [Gate; 4] {
-    [
+fn limits([mean, tail, agreement, loss]: [f64; 4]) -> Vec<Gate> {
+    vec![
         Metric::MeanKl.at_most(mean),
         Metric::KlP99.at_most(tail),
         Metric::TopAgreement.at_least(agreement),

@@ -17,7 +17,7 @@ const FILE_LIMIT: u64 = 1 << 30;
 /// With this many, 8,192 positions take 0.89 MB.
 pub const TOP: usize = 12;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Recording {
     pub model: String,
     /// Of the decoded windows. Another tokenizer makes other text of the same ids.

@@ -1,3 +1,4 @@
+mod grade;
 mod settings;
 
 use std::cmp::Reverse;
@@ -7,15 +8,12 @@ use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
 use super::case::{About, Case, Example, Framed, Kind, space_between};
-use super::focus::Focus;
 use super::grader::Grade;
-use super::task::labelled;
-use super::{Grader, Reranker, Task};
+use super::{Grader, Reranker};
 use crate::Result;
 use crate::error::{Context, ensure, error};
-use crate::gates::Report;
-use crate::model::{Asker, Ending, Output, Prompt, Subject};
-use crate::results::{Item, Measure, Metric, Protocol, Record};
+use crate::model::{Asker, Output};
+use crate::results::{Item, Measure, Metric, Protocol};
 
 /// A case in which the model writes, and a grader judges what it wrote.
 #[derive(Clone, Debug)]
@@ -112,33 +110,6 @@ impl Generation {
     }
 }
 
-impl Task<Generation> {
-    /// Grades outputs that were made elsewhere, one for each case in order. Each is cut at its first stop string.
-    pub fn grade(&self, outputs: impl IntoIterator<Item = impl Into<String>>) -> Result<Report> {
-        let (ids, outputs) = (self.ids()?, outputs.into_iter().map(Into::<String>::into).collect_vec());
-        ensure!(outputs.len() == ids.len(), "there are {} outputs for {} cases", outputs.len(), ids.len());
-        let mut protocol = self.protocol.clone();
-        self.settings.describe(&mut protocol)?;
-        let stops = self.settings.request(&Prompt::Text(String::new()), "", 0);
-        let grade = |((case, id), mut text): ((&Generation, &String), String)| {
-            let ending = stops
-                .first_stop(&text)
-                .inspect(|&stop| text.truncate(stop))
-                .map_or(Ending::Stopped, |_| Ending::StopString);
-            Ok(labelled(case.item(&[Output { text, ending, margin: None, truncated: false }], None)?, case, id))
-        };
-        let mut items = self.cases.iter().zip(&ids).zip(outputs).map(grade).collect::<Result<Vec<_>>>()?;
-        let focus = Focus::from_variable()?;
-        let mut places = 0..;
-        items.retain(|item| places.next().is_some_and(|place| focus.includes(place, &item.id)));
-        let (mut summary, subject) =
-            (Map::new(), Subject { name: "outputs made elsewhere".into(), ..Subject::default() });
-        Generation::conclude(&[], &mut items, &Settings::default(), &mut summary);
-        let no_verdict = focus.conclude(&mut items);
-        Ok(Report::new(Record { subject, summary, no_verdict, ..Record::new(protocol, items) }))
-    }
-}
-
 impl Case for Generation {}
 
 impl Kind for Generation {
@@ -182,23 +153,23 @@ impl Kind for Generation {
     }
 
     fn requests_per_case(&self, settings: &Settings) -> usize {
-        settings.samples
+        settings.samples()
     }
 
     fn evaluate(cases: &[Framed<Self>], settings: &Settings, asker: &mut Asker) -> Result<Option<Vec<Item>>> {
         let requests = cases.iter().flat_map(|framed| {
             let prompt = framed.prompt(&framed.case.prompt);
-            (0..settings.samples).map(move |sample| settings.request(&prompt, framed.id, sample))
+            (0..settings.samples()).map(move |sample| settings.request(&prompt, framed.id, sample))
         });
         let Some(outputs) =
-            asker.generate(&requests.collect_vec(), &|index| cases[index / settings.samples].name.clone())?
+            asker.generate(&requests.collect_vec(), &|index| cases[index / settings.samples()].name.clone())?
         else {
             return Ok(None);
         };
         let item = |(framed, outputs): (&Framed<Self>, _)| {
             framed.case.item(outputs, settings.reranker.as_ref()).context(&framed.name)
         };
-        cases.iter().zip(outputs.chunks(settings.samples)).map(item).try_collect().map(Some)
+        cases.iter().zip(outputs.chunks(settings.samples())).map(item).try_collect().map(Some)
     }
 
     fn conclude(_: &[&Self], items: &mut [Item], settings: &Settings, summary: &mut Map<String, Value>) {

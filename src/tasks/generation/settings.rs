@@ -7,19 +7,20 @@ use crate::Result;
 use crate::error::ensure;
 use crate::files::Digest;
 use crate::model::{Generate, Prompt, Sampling};
-use crate::results::Protocol;
+use crate::results::{Protocol, without_nulls};
 use crate::tasks::{Reranker, Task};
 
 /// The middle of the range that Modern LLM's sampling benchmark draws from.
 const SAMPLES_TEMPERATURE: f64 = 0.9;
+const SAMPLES_TO_RERANK: usize = 4;
 const SAMPLES_LIMIT: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub max_new_tokens: usize,
     pub stops: Vec<String>,
-    pub samples: usize,
     pub reranker: Option<Reranker>,
+    samples: Option<usize>,
     temperature: Option<f64>,
     top_k: Option<usize>,
     top_p: Option<f64>,
@@ -40,8 +41,9 @@ impl Task<Generation> {
     }
 
     /// Makes this many candidates for each case. Of several, the first is greedy and the rest are sampled.
+    /// The default is 1, or 4 with a reranker.
     pub fn samples(mut self, count: usize) -> Self {
-        self.settings.samples = count;
+        self.settings.samples = Some(count);
         self
     }
 
@@ -81,7 +83,7 @@ impl Default for Settings {
         Self {
             max_new_tokens: 256,
             stops: Vec::new(),
-            samples: 1,
+            samples: None,
             reranker: None,
             temperature: None,
             top_k: None,
@@ -93,7 +95,7 @@ impl Default for Settings {
 
 impl Settings {
     pub fn describe(&self, protocol: &mut Protocol) -> Result<()> {
-        let (temperature, samples) = (self.temperature(), self.samples);
+        let (temperature, samples) = (self.temperature(), self.samples());
         ensure!(
             (1..=1 << 24).contains(&self.max_new_tokens),
             "max_new_tokens is {}, and must be from 1 to {}",
@@ -121,7 +123,9 @@ impl Settings {
         if temperature > 0.0 {
             add(
                 "sampling",
-                json!({"samples": samples, "temperature": temperature, "top_k": self.top_k, "top_p": self.top_p, "seed": self.seed}),
+                without_nulls(
+                    json!({"samples": samples, "temperature": temperature, "top_k": self.top_k, "top_p": self.top_p, "seed": self.seed}),
+                ),
             );
         }
         if let Some(reranker) = &self.reranker {
@@ -134,7 +138,7 @@ impl Settings {
     pub fn request(&self, prompt: &Prompt, id: &str, sample: usize) -> Generate {
         let seed = u64::from_le_bytes(Digest::default().json(&(self.seed, id, sample)).bytes().as_chunks().0[0]);
         let sampling = Sampling { temperature: self.temperature(), top_k: self.top_k, top_p: self.top_p, seed };
-        let is_sampled = sampling.temperature > 0.0 && (sample > 0 || self.samples == 1);
+        let is_sampled = sampling.temperature > 0.0 && (sample > 0 || self.samples() == 1);
         Generate {
             prompt: prompt.clone(),
             max_new_tokens: self.max_new_tokens,
@@ -143,7 +147,11 @@ impl Settings {
         }
     }
 
+    pub fn samples(&self) -> usize {
+        self.samples.unwrap_or(if self.reranker.is_some() { SAMPLES_TO_RERANK } else { 1 })
+    }
+
     fn temperature(&self) -> f64 {
-        self.temperature.unwrap_or(if self.samples > 1 { SAMPLES_TEMPERATURE } else { 0.0 })
+        self.temperature.unwrap_or(if self.samples() > 1 { SAMPLES_TEMPERATURE } else { 0.0 })
     }
 }

@@ -6,10 +6,12 @@ use crate::{Benchmark, Case, Choice, Error, Metric, Result, Task, rows};
 
 /// The easy set of the AI2 Reasoning Challenge.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct ArcEasy;
 
 /// Its hard set.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct ArcChallenge;
 
 #[derive(Deserialize)]

@@ -6,6 +6,7 @@ use crate::{Benchmark, Case, Choice, Metric, Result, Task, rows};
 
 /// Questions with yes or no for an answer, about a passage.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct BoolQ;
 
 #[derive(Deserialize)]

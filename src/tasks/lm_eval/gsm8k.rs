@@ -4,8 +4,10 @@ use crate::pattern::pattern;
 use crate::tasks::gsm8k::Row;
 use crate::{Benchmark, Case, Error, Generation, Grader, Metric, Result, Task, rows};
 
-/// GSM8K with lm-eval's strict and flexible extraction, which compare strings. Its published scores have five shots.
+/// GSM8K with lm-eval's strict and flexible extraction, which compare strings. Its published scores have five shots,
+/// and the task has none until you add `.shots(Shots::first(5, pool))`, from the cases of its `SHOTS_DATA`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Gsm8k;
 
 impl Benchmark for Gsm8k {

@@ -7,6 +7,7 @@ use crate::{Benchmark, Choice, Error, Metric, Result, Task, rows};
 
 /// Which ending fits a scene. It also reads rows that are already cleaned, with `query`, `choices` and `gold`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct HellaSwag;
 
 #[derive(Deserialize)]

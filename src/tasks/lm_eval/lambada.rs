@@ -6,6 +6,7 @@ use crate::{Benchmark, Error, Likelihood, Metric, Result, Task, rows};
 
 /// The last word of a passage, in OpenAI's variant.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Lambada;
 
 #[derive(Deserialize)]

@@ -10,6 +10,7 @@ const LETTERS: [&str; 4] = ["A", "B", "C", "D"];
 /// Exam questions, grouped by subject. It reads a file or a folder of files. Where there is no `subject` column,
 /// the subject comes from the file's name. Its shots are `Shots::first(..).within_group()`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Mmlu;
 
 #[derive(Deserialize)]

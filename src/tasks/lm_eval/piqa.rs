@@ -6,6 +6,7 @@ use crate::{Benchmark, Case, Choice, Error, Metric, Result, Task, rows};
 
 /// Physical common sense. The release keeps the labels of `NAME.jsonl` in `NAME-labels.lst`, which is read too.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Piqa;
 
 #[derive(Deserialize)]

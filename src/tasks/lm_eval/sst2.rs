@@ -5,6 +5,7 @@ use crate::{Benchmark, Choice, Metric, Result, Task};
 
 /// SST-2 with lm-eval's zero-shot prompt.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Sst2;
 
 impl Benchmark for Sst2 {

@@ -8,6 +8,7 @@ use crate::{Benchmark, Case, Likelihood, Metric, Result, Task, rows};
 
 /// The pages of WikiText-2, from the raw text, the Hub's lines, or rows with a `page`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct WikiText;
 
 #[derive(Deserialize)]

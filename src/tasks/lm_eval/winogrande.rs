@@ -6,6 +6,7 @@ use crate::{Benchmark, Case, Choice, Error, Metric, Result, Task, rows};
 
 /// Which of two words fills a blank, judged by the rest of the sentence.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct WinoGrande;
 
 #[derive(Deserialize)]

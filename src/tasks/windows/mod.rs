@@ -1,25 +1,27 @@
+mod files;
+mod plan;
+mod summary;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
+pub(super) use self::plan::window_sha256;
+use self::plan::{Plan, Stream, ensure_outside};
 use super::Training;
-use super::plan::{Plan, Stream, ensure_outside, window_sha256};
 use super::run::{Run, numbered};
 use crate::Result;
 use crate::data::{Tokens, read_text};
 use crate::error::{Context, ensure, error};
 use crate::gates::Report;
 use crate::model::{AnyModel, Backend, Score, Scored};
-use crate::results::{Item, Measure, Metric, Protocol, bootstrap};
+use crate::results::{Item, Measure, Metric, Protocol};
 
 /// Tokens exist for about this many at a time.
 const CHUNK_TOKENS: usize = 1 << 16;
-
-const BOOTSTRAP_ITERATIONS: usize = 4000;
-const BOOTSTRAP_SEED: u32 = 1337;
 
 /// Perplexity over windows of one stream. Each runs alone with no BOS, and every position is scored.
 ///
@@ -126,13 +128,10 @@ impl Windows {
     pub fn run(&self, model: &dyn AnyModel) -> Result<Report> {
         let mut run = Run::start(model, "windows")?;
         let placed = self.place(run.asker.backend)?;
-        let (hashes, mut items) = (
-            placed.offsets.iter().map(|&offset| placed.tokens(offset).map(|tokens| window_sha256(&tokens))),
-            Vec::new(),
-        );
-        let hashes: Vec<String> = hashes.try_collect()?;
-        let ids = numbered(hashes.iter().map(|hash| hash[..12].to_owned()));
-        let places = (0..ids.len()).filter(|&place| run.focus.includes(place, &ids[place])).collect_vec();
+        let hash = |&offset: &u64| placed.tokens(offset).map(|tokens| window_sha256(&tokens));
+        let hashes: Vec<String> = placed.offsets.iter().map(hash).try_collect()?;
+        let ids = window_ids(&hashes);
+        let (places, mut items) = (run.focus.places(&ids), Vec::new());
         run.asker.progress.expect(places.len());
         for chunk in places.chunks(CHUNK_TOKENS.div_ceil(placed.seq_len)) {
             let requests: Vec<Score> =
@@ -160,7 +159,7 @@ impl Windows {
         Ok(Report::new(record))
     }
 
-    /// Makes the original's six refusals, in its order.
+    /// Makes kimi-k3-from-scratch's six refusals, in its order.
     pub(super) fn place(&self, backend: &dyn Backend) -> Result<Placed> {
         let (shape, plan) = (backend.shape()?, self.plan.as_deref().map(Plan::read).transpose()?);
         let (seq_len, count) = plan.as_ref().map_or(self.size(), |plan| (plan.seq_len, plan.offsets().len()));
@@ -241,44 +240,6 @@ impl Windows {
             }
         }
     }
-
-    /// The original's result, field for field, and then what it lacks.
-    fn summary(
-        &self,
-        placed: &Placed,
-        record: &crate::results::Record,
-        vocabulary: Option<usize>,
-    ) -> Result<Map<String, Value>> {
-        let losses =
-            record.items.iter().filter_map(|item| item.measure(Metric::MeanNll)).map(Measure::fraction).collect_vec();
-        let (value, registered) =
-            (|metric| record.estimate(metric, None).map(|estimate| estimate.value), placed.plan.is_some());
-        let summary = json!({
-            "kind": if registered { "registered_windows" } else { "exploratory_contiguous_val_windows" },
-            "split": placed.stream.split(),
-            "dataset_metadata_sha256": placed.stream.tokens.declared.as_ref().map(|declared| &declared.metadata_sha256),
-            "start_offset": placed.offsets[0],
-            "stride": (!registered).then(|| self.stride.unwrap_or(placed.seq_len as u64)),
-            "sequence_length": placed.seq_len,
-            "windows": losses.len(),
-            "scored_tokens": losses.len() * placed.seq_len,
-            "nll_sum": losses.iter().map(|(nats, _)| nats).sum::<f64>(),
-            "mean_nll_nats_per_token": value(Metric::MeanNll)?,
-            "perplexity_same_tokenizer": value(Metric::Perplexity)?,
-            "top1_accuracy": value(Metric::Top1Accuracy)?,
-            "precision": record.subject.precision,
-            "note": if registered { "Registered: the windows were fixed by a plan." } else { "Exploratory evaluation; not the pre-registered held-out protocol." },
-            "uniform_nll_nats_per_token": vocabulary.map(|size| (size as f64).ln()),
-            "bootstrap": {
-                "nll_95pct_bootstrap_approx": bootstrap(&losses, BOOTSTRAP_ITERATIONS, BOOTSTRAP_SEED),
-                "iterations": BOOTSTRAP_ITERATIONS,
-                "seed": BOOTSTRAP_SEED,
-                "unit": "window",
-                "warning": "Windows are not independent documents.",
-            },
-        });
-        Ok(summary.as_object().cloned().unwrap_or_default())
-    }
 }
 
 impl Placed {
@@ -287,14 +248,16 @@ impl Placed {
     }
 
     fn protocol(&self) -> Protocol {
-        let windows = self
-            .plan
-            .as_ref()
-            .map_or("exploratory".to_owned(), |digest| format!("registered, under the plan {digest}"));
-        [("task", json!("windows")), ("seq_len", json!(self.seq_len)), ("windows", json!(windows))]
-            .map(|(key, value)| (key.to_owned(), value))
-            .into()
+        let windows = if self.plan.is_some() { "registered" } else { "exploratory" };
+        let entries = [("task", json!("windows")), ("seq_len", json!(self.seq_len)), ("windows", json!(windows))];
+        let plan = self.plan.as_ref().map(|digest| ("plan", json!(digest)));
+        entries.into_iter().chain(plan).map(|(key, value)| (key.to_owned(), value)).collect()
     }
+}
+
+/// From each window's [`window_sha256`].
+pub(super) fn window_ids(hashes: &[String]) -> Vec<String> {
+    numbered(hashes.iter().map(|hash| hash[..12].to_owned()))
 }
 
 fn item(scored: Scored, id: &str, offset: u64, hash: &str) -> Item {

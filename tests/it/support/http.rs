@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -14,6 +15,7 @@ pub struct Request {
     pub body: Value,
     /// How many came before it.
     pub number: usize,
+    pub arrived: Instant,
 }
 
 pub struct Server {
@@ -33,7 +35,7 @@ impl Server {
                 thread::spawn(move || {
                     let (head, body) = read(&stream)?;
                     let mut requests = requests.lock().unwrap();
-                    let request = Request { head, body, number: requests.len() };
+                    let request = Request { head, body, number: requests.len(), arrived: Instant::now() };
                     requests.push(request.clone());
                     drop(requests);
                     stream.write_all(&answer(&request))

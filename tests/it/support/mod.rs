@@ -98,6 +98,15 @@ pub fn isolated(program: &str) -> Command {
     command
 }
 
+/// The command, run by a shell after these statements, such as a `ulimit`.
+#[cfg(target_os = "linux")]
+pub fn after(statements: &str, command: Command) -> Command {
+    let mut shell = isolated("sh");
+    shell.args(["-c", &format!("{statements}; exec \"$@\""), "sh"]).arg(command.get_program()).args(command.get_args());
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell
+}
+
 pub trait Expect {
     /// Runs it, checks its exit status, and gives stdout and then stderr.
     fn exits(&mut self, status: i32) -> String;
