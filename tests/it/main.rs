@@ -7,7 +7,11 @@ mod fidelity;
 mod generation;
 mod hub;
 mod init;
+#[cfg(target_os = "linux")]
+mod limits;
 mod messages;
+#[cfg(target_os = "linux")]
+mod mishaps;
 mod modern_llm;
 mod promises;
 mod references;

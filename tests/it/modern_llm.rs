@@ -102,17 +102,3 @@ fn grade_needs_no_model() {
     assert_eq!(crate::support::column(&record, "answer"), json!(["24", "1050", null, "3"]));
     assert_eq!(record["metrics"]["exact_match"]["value"], 0.5);
 }
-
-#[cfg(target_os = "linux")]
-#[test]
-fn a_full_disk_or_a_closed_pipe_loses_nothing() {
-    let scratch = Scratch::new();
-    assert_says(
-        &scratch.evaltest(&format!("{SST2} --output /dev/full")).exits(2),
-        &["accuracy", "cannot write /dev/full"],
-    );
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    scratch.evaltest(&format!("{SST2} --output @results.json")).stdout(writer).exits(0);
-    assert_eq!(json(scratch.path("results.json"))[0]["total"], 40);
-}
