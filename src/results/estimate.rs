@@ -28,12 +28,15 @@ impl Estimate {
         let (items, measures): (Vec<&Item>, Vec<Measure>) =
             items.iter().filter_map(|item| Some((*item, item.measure(metric)?))).unzip();
         let terms = terms(&measures);
-        let tally = terms.iter().fold([0, 0], |[hits, trials], term| [hits + term.0 as u64, trials + term.1 as u64]);
+        let tally = terms.iter().fold([0.0, 0.0], |[hits, trials], term| [hits + term.0, trials + term.1]);
         let ratio = Ratio::new(&clusters(&items, terms));
         let (value, mut ci95) =
             (metric.scale(ratio.value), ratio.interval().map(|ends| ends.map(|end| metric.scale(end))));
         if metric.unit() == Unit::Rate {
             ci95 = ci95.map(|ends| ends.map(|end| end.clamp(0.0, 1.0)));
+        } else if metric.is_loss() && metric != Metric::LossChange {
+            // Over a few windows, Student's interval can reach below the least loss that there is.
+            ci95 = ci95.map(|ends| ends.map(|end| end.max(metric.scale(0.0).min(value))));
         }
         Some(match measures.first()? {
             Measure::Outcome { .. } => Self::rate(tally[0] as usize, tally[1] as usize),

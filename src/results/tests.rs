@@ -129,6 +129,14 @@ fn a_few_cases_that_were_not_replaced_settle_nothing() {
 }
 
 #[test]
+fn a_loss_may_be_huge_and_its_interval_stops_at_zero() {
+    let losses = record(Metric::MeanKl, [1e30, 3e30].map(|nats| Measure::Loss { nats, count: 1 }));
+    let estimate = losses.metrics[&Metric::MeanKl];
+    assert_close(estimate.value / 2e30, 1.0);
+    assert_eq!(estimate.ci95.map(|[low, _]| low), Some(0.0));
+}
+
+#[test]
 fn cases_of_one_document_count_once() {
     let losses = |shift: f64, shared: bool| {
         let mut losses = record(
