@@ -26,7 +26,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(label: &str) -> Self {
-        let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent}%, about {eta} left")
+        let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent}%{msg}")
             .expect("the template is valid")
             .progress_chars("=> ");
         let bar =
@@ -45,11 +45,13 @@ impl Progress {
 
     pub fn advance(&mut self) {
         self.bar.inc(1);
+        // Answers come in bursts, which put indicatif's own estimate far off.
+        let done = self.bar.position() as f64 / self.bar.length().unwrap_or(1).max(1) as f64;
+        let left = HumanDuration(self.bar.elapsed().mul_f64((1.0 / done - 1.0).max(0.0)));
+        self.bar.set_message(format!(", about {left} left"));
         if self.last_logged.is_some_and(|last| last.elapsed() >= LOG_INTERVAL) {
             self.last_logged = Some(Instant::now());
-            let done = self.bar.position().max(1) as f64 / self.bar.length().unwrap_or(1).max(1) as f64;
-            let left = self.bar.elapsed().mul_f64((1.0 / done - 1.0).max(0.0));
-            say(format_args!("{}: {:.0}%, about {} left", self.bar.prefix(), done * 100.0, HumanDuration(left)));
+            say(format_args!("{}: {:.0}%{}", self.bar.prefix(), done * 100.0, self.bar.message()));
         }
     }
 }

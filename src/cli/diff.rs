@@ -35,8 +35,9 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self) -> Result<ExitCode> {
-        let advise =
-            |cause| Error::new(format!("{cause}\nhelp: a result record is what any command prints with --json"));
+        let advise = |cause| {
+            Error::new(format!("{cause}\nhelp: a result record is what a command on one model prints with --json"))
+        };
         let (old, new) = (Report::read(&self.old).map_err(advise)?, Report::read(&self.new).map_err(advise)?);
         let metric = self.metric.map_or_else(|| new.chief_metric(), Ok)?;
         let gate = metric.no_worse_than(&old).margin(self.margin).alpha(self.alpha);

@@ -13,7 +13,7 @@ pub struct Output {
     /// Print the result record in place of the table
     #[arg(long)]
     pub json: bool,
-    /// Write the result record, or for windows, sst2 and gsm8k the original script's layout
+    /// Write the result record; for tasks an array of them, and for windows, sst2 and gsm8k the original script's layout
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Write a self-contained HTML report

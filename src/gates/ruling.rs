@@ -77,6 +77,10 @@ impl Gate {
         Ok(Ruling { gate: self, passed, finding })
     }
 
+    pub(crate) fn names_its_baseline(&self) -> bool {
+        matches!(self.rule, Rule::Paired(Paired { against: Against::Pinned(_) | Against::Report(_), .. }))
+    }
+
     pub(crate) fn place(&self) -> String {
         format!("{}:{}", shortened(Path::new(self.location.file())).display(), self.location.line())
     }

@@ -22,6 +22,20 @@ impl Source {
         Ok(Self { commit: commit.transpose()?, snapshot })
     }
 
+    /// The snapshots that the merge base has beside this one, and that are gone.
+    pub fn removed(&self) -> Result<Vec<String>> {
+        let Some((commit, folder)) = self.commit.as_ref().zip(self.snapshot.parent().filter(|folder| folder.is_dir()))
+        else {
+            return Ok(Vec::new());
+        };
+        let names = git(folder, &["ls-tree", "--name-only", commit])?;
+        Ok(names
+            .lines()
+            .filter(|name| name.ends_with(".snap") && !folder.join(name).exists())
+            .map(String::from)
+            .collect())
+    }
+
     fn read(&self, path: &Path) -> Result<Option<Snapshot>> {
         let Some(commit) = &self.commit else { return path.exists().then(|| Snapshot::read(path)).transpose() };
         let path = std::path::absolute(path)?;

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod eval;
+mod panics;
 mod publish;
 mod site;
 mod snapshot;
@@ -63,6 +64,7 @@ pub fn run(site: Site, evals: Vec<Vec<Eval>>) -> ExitCode {
         return ExitCode::from(2);
     }
     snapshot::quieten_insta();
+    panics::install_hook();
 
     let (site, (sender, finished)) = (Arc::new(site), mpsc::channel());
     let trial = |Eval { name, ignored, body }| {
@@ -78,16 +80,22 @@ pub fn run(site: Site, evals: Vec<Vec<Eval>>) -> ExitCode {
         });
         trial.with_ignored_flag(ignored)
     };
-    let conclusion = libtest_mimic::run(&arguments, evals.into_iter().map(trial).collect());
+    let conclusion = panics::catch_quietly(|| libtest_mimic::run(&arguments, evals.into_iter().map(trial).collect()));
 
     let outcomes = finished.try_iter().collect_vec();
     let undecided = outcomes.iter().filter(|outcome| outcome.section.status == Status::Undecided).count();
     publish::publish(&site, outcomes);
-    if undecided > 0 && !conclusion.has_failed() {
-        say(format_args!("{undecided} of the evals gave no verdict, so this run exits with status 3"));
-        return ExitCode::from(3);
+    match conclusion {
+        Ok(conclusion) if undecided > 0 && !conclusion.has_failed() => {
+            say(format_args!("{undecided} of the evals gave no verdict, so this run exits with status 3"));
+            ExitCode::from(3)
+        }
+        Ok(conclusion) => conclusion.exit_code(),
+        Err(message) => {
+            say(format_args!("error: the run stopped, as its output cannot be written: {message}"));
+            ExitCode::from(101)
+        }
     }
-    conclusion.exit_code()
 }
 
 /// Letter case is ignored, as macOS and Windows ignore it.

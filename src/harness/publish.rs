@@ -37,6 +37,7 @@ fn recap(section: &Section) {
     if let Some(row) = section.metrics.first().filter(|_| section.status == Status::Passed) {
         let effort = section.effort.as_ref().map(|effort| format!(", in {effort}"));
         say(format_args!("{}: {} {}{}", section.name, row.metric, row.shown, effort.unwrap_or_default()));
+        section.comparisons.iter().for_each(|comparison| say(format_args!("  {comparison}")));
         section.warnings.iter().for_each(|warning| say(format_args!("  warning: {warning}")));
     }
 }

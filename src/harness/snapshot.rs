@@ -1,20 +1,20 @@
 //! Hands a record's snapshot to insta, and words a mismatch ourselves.
 
-use std::cell::Cell;
-use std::panic;
+use std::fs;
+use std::path::Path;
 
 use itertools::Itertools;
 
 use super::Site;
+use super::panics::catch_quietly;
 use crate::Result;
-use crate::files::shortened;
-use crate::render::{changes, plain, summary_line};
+use crate::error::bail;
+use crate::files::{shortened, write_atomically};
+use crate::render::{changes, labelled, plain, summary_line, with_interval};
 use crate::results::snapshot::{self, Snapshot};
 use crate::results::{Confidence, Record, compare};
 
-thread_local!(static ASSERTING: Cell<bool> = const { Cell::new(false) });
-
-/// insta prints a diff on stdout, which would spoil `--format json`, and then panics.
+/// insta prints a diff on stdout, which would spoil `--format json`.
 pub fn quieten_insta() {
     if std::env::var_os("INSTA_OUTPUT").is_none() {
         #[allow(unsafe_code)]
@@ -23,16 +23,10 @@ pub fn quieten_insta() {
             std::env::set_var("INSTA_OUTPUT", "none");
         }
     }
-    let usual = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        if !ASSERTING.get() {
-            usual(info);
-        }
-    }));
 }
 
 /// The failure, if insta rejects the snapshot.
-pub fn assert(site: &Site, eval: &str, record: &Record) -> Result<Option<String>> {
+pub fn assert(site: &Site, eval: &str, record: &Record, doubts: &[String]) -> Result<Option<String>> {
     let path = site.snapshot(eval);
     // insta would take a file that it cannot read for a missing one.
     let old = path.exists().then(|| Snapshot::read(&path)).transpose()?;
@@ -50,15 +44,15 @@ pub fn assert(site: &Site, eval: &str, record: &Record) -> Result<Option<String>
     if !summary.is_empty() {
         settings.set_description(summary.join(" | "));
     }
-    ASSERTING.set(true);
-    let asserted = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-        settings.bind(|| (site.assert_snapshot)(&site.stem(eval), &text))
-    }));
-    ASSERTING.set(false);
-
-    let Err(payload) = asserted else { return Ok(None) };
-    let (shown, message) = (shortened(&path).display(), super::trial::panic_message(&*payload));
-    crate::error::ensure!(message.starts_with("snapshot assertion"), "{shown}: {message}");
+    let (before, shown) = (fs::read(&path).ok(), shortened(&path).display());
+    match catch_quietly(|| settings.bind(|| (site.assert_snapshot)(&site.stem(eval), &text))) {
+        Ok(()) => return Ok(None),
+        Err(message) if message.starts_with("snapshot assertion") => {}
+        Err(message) => {
+            restore(&path, before)?;
+            bail!("cannot write {shown}: {message}");
+        }
+    }
     let headline = if old.is_some() {
         format!("the snapshot changed: {shown}")
     } else {
@@ -72,7 +66,25 @@ pub fn assert(site: &Site, eval: &str, record: &Record) -> Result<Option<String>
             site.target
         ),
     };
-    Ok(Some([headline].into_iter().chain(summary.iter().map(|line| format!("  {line}"))).chain([advice]).join("\n")))
+    let facts = if old.is_some() { summary } else { scores(record) };
+    let facts = facts.into_iter().map(|line| format!("  {line}")).chain(labelled("note", doubts));
+    Ok(Some([headline].into_iter().chain(facts).chain([advice]).join("\n")))
+}
+
+fn scores(record: &Record) -> Vec<String> {
+    let shown = record.metrics.iter().filter(|(metric, _)| !metric.is_diagnostic());
+    shown.map(|(&metric, &estimate)| format!("{metric}: {}", with_interval(metric, estimate))).collect()
+}
+
+/// insta writes in place, so a full disk leaves half a file.
+fn restore(path: &Path, before: Option<Vec<u8>>) -> Result<()> {
+    let _ = fs::remove_file(path.with_extension("snap.new"));
+    if fs::read(path).ok() == before {
+        return Ok(());
+    }
+    // This makes the room for the old one.
+    let _ = fs::remove_file(path);
+    before.map_or(Ok(()), |before| write_atomically(path, before))
 }
 
 fn summary(old: &Record, new: &Record) -> Vec<String> {

@@ -1,18 +1,16 @@
 //! Runs one eval: its body, its gates and then its snapshot.
 
-use std::any::Any;
-use std::panic::{self, AssertUnwindSafe};
-
 use itertools::Itertools;
 
 use super::baseline::Source;
 use super::eval::Body;
+use super::panics::catch_aloud;
 use super::{Site, snapshot};
 use crate::error::{ensure, error};
 use crate::files::shortened;
 use crate::gates::Baselines;
 use crate::model::take_substituted;
-use crate::render::{Judgement, Line, Section, Status, plain_lines};
+use crate::render::{Judgement, Line, Section, Status, plain, plain_lines};
 use crate::{Report, Result, variables};
 
 pub struct Outcome {
@@ -34,19 +32,10 @@ pub fn run(site: &Site, name: &str, body: Body) -> Outcome {
     }
 }
 
-pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
-    payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(payload.downcast_ref::<&str>().copied())
-        .unwrap_or("no message")
-}
-
 fn decide(site: &Site, name: &str, body: Body) -> Result<Option<Outcome>> {
     let source = Source::new(site.snapshot(name))?;
     take_substituted();
-    let result = panic::catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|payload| Err(error!("the eval panicked: {}", panic_message(&*payload))));
+    let result = catch_aloud(body).unwrap_or_else(|message| Err(error!("the eval panicked: {message}")));
     let replaced = take_substituted();
     let names = replaced.iter().map(|name| name.display()).join(" and ");
     ensure!(
@@ -64,10 +53,18 @@ fn judge(site: &Site, name: &str, report: &Report, source: &Source) -> Result<Ou
     let (record, path) = (&*report.record, site.record(name));
     record.ensure_complete()?;
     report.write(&path)?;
-    let (Judgement { lines, mut warnings, failure }, baseline) = (Judgement::new(report, source)?, source.own()?);
+    let (Judgement { lines, mut warnings, comparisons, failure }, baseline) =
+        (Judgement::new(report, source)?, source.own()?);
     let candidate = variables::parsed::<String>("EVALTEST_MODEL")?;
     let is_promotion = candidate.is_some();
-    let mismatch = if is_promotion { None } else { snapshot::assert(site, name, record)? };
+    if baseline.is_none() {
+        warnings.extend(source.removed()?.iter().map(|name| {
+            plain(&format!("the base has {name}, and this branch does not; a renamed eval loses its baseline"))
+        }));
+    }
+    // Whoever accepts a snapshot should see the doubts about it, which a failed gate has already listed.
+    let doubts = if failure.is_none() { &warnings[..] } else { &[] };
+    let mismatch = if is_promotion { None } else { snapshot::assert(site, name, record, doubts)? };
     if candidate.is_some_and(|name| !record.subject.name.contains(name.trim_end_matches('/'))) {
         warnings.push(plain_lines(&format!(
             "this eval scored {}, and not the model that EVALTEST_MODEL names",
@@ -84,6 +81,7 @@ fn judge(site: &Site, name: &str, report: &Report, source: &Source) -> Result<Ou
             .then(|| format!("{}\nall cases: {}", failures.join("\n\n"), shortened(&path).display())),
         gates: lines.iter().map(|line| (line.passed, line.text.clone())).collect(),
         warnings,
+        comparisons,
         ..Section::new(name, record, baseline.as_ref().map(|baseline| &baseline.record))
     };
     Ok(Outcome { section, failed_gates: lines.into_iter().filter(|line| !line.passed).collect() })

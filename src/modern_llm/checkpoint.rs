@@ -84,7 +84,7 @@ impl Checkpoint {
             "RUN-STAGE_final.pt, RUN-STAGE_stepN.pt or RUN-STAGE/checkpoint_N.pt, where STAGE is pretrain, sft or dpo";
         ensure!(
             !found.is_empty(),
-            "{} has no stage: none of its {} .pt files is named {names}{}",
+            "{} has no stage: none of its {} .pt files is named {names}{}\nhelp: for another layout, list the checkpoints with --model or Checkpoint::new",
             folder.display(),
             files.len(),
             listed(files.iter().collect())

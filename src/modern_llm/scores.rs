@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Checkpoint;
 use super::layouts::{taxonomy, write};
 use crate::files::{write_atomically, write_json};
-use crate::render::{aligned, cell, with_interval};
+use crate::render::{aligned, cell, headline, labelled, plain, warnings, with_interval};
 use crate::results::without_nulls;
 use crate::{Estimate, Metric, Report, Result};
 
@@ -19,7 +19,8 @@ const COLUMNS: [(&str, Metric); 3] = [
     ("GSM8K EM (verifier)", Metric::ExactMatchWithVerifier),
 ];
 
-/// What a [`Suite`](super::Suite) found. It prints as a table, with 95% intervals.
+/// What a [`Suite`](super::Suite) found. It prints as a table, with 95% intervals, and compares each model with
+/// the one before it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scores {
@@ -37,9 +38,7 @@ pub struct Row {
 impl Scores {
     /// Each report, with its checkpoint: SST-2's and then GSM8K's.
     pub fn reports(&self) -> impl Iterator<Item = (&Checkpoint, &Report)> {
-        self.rows
-            .iter()
-            .flat_map(|row| [&row.sst2].into_iter().chain(&row.gsm8k).map(|report| (&row.checkpoint, report)))
+        self.rows.iter().flat_map(|row| row.reports().map(|report| (&row.checkpoint, report)))
     }
 
     /// Writes `task_metrics.json`, `baseline_comparison.md` and, if there are stages, `stage_gains.md`.
@@ -70,6 +69,18 @@ impl Scores {
         self.columns().iter().map(|&(_, metric)| {
             row.estimate(metric).map_or("N/A".to_owned(), |rate| format!("{:.1}%", 100.0 * rate.value))
         })
+    }
+
+    /// Each row against the one before it, case by case.
+    fn steps(&self) -> Option<String> {
+        let step = |(before, row): (&Row, &Row)| {
+            let lines = row.reports().zip(before.reports()).filter_map(|(new, old)| {
+                let comparison = new.compare(new.chief_metric().ok()?.no_worse_than(old)).ok()?;
+                Some(format!("\n  {}", headline(&comparison, new.record.task())))
+            });
+            plain(&format!("from {} to {}:", before.checkpoint.name, row.checkpoint.name)) + &lines.collect::<String>()
+        };
+        (self.rows.len() > 1).then(|| self.rows.iter().tuple_windows().map(step).join("\n"))
     }
 
     fn comparison(&self) -> String {
@@ -113,15 +124,27 @@ impl fmt::Display for Scores {
                 .map(|&(_, metric)| row.estimate(metric).map_or("N/A".to_owned(), |rate| with_interval(metric, rate)));
             [row.checkpoint.name.clone(), row.note()].into_iter().chain(rates).collect()
         };
-        write!(
-            formatter,
-            "{}\n\nIn brackets are 95% intervals.",
-            aligned(&[header].into_iter().chain(self.rows.iter().map(cells)).collect_vec())
-        )
+        let table = aligned(&[header].into_iter().chain(self.rows.iter().map(cells)).collect_vec());
+        let doubts = self.reports().flat_map(|(checkpoint, report)| {
+            warnings(&report.record)
+                .into_iter()
+                .map(|warning| plain(&format!("{}, {}: {warning}", checkpoint.name, report.record.task())))
+        });
+        let parts = [
+            Some(table),
+            Some("In brackets are 95% intervals.".to_owned()),
+            self.steps(),
+            labelled("note", &doubts.collect_vec()),
+        ];
+        formatter.write_str(&parts.into_iter().flatten().join("\n\n"))
     }
 }
 
 impl Row {
+    fn reports(&self) -> impl Iterator<Item = &Report> {
+        [&self.sst2].into_iter().chain(&self.gsm8k)
+    }
+
     fn estimate(&self, metric: Metric) -> Option<Estimate> {
         if metric == Metric::Accuracy { &self.sst2 } else { self.gsm8k.as_ref()? }.estimate(metric).ok()
     }

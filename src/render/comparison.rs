@@ -26,12 +26,13 @@ pub fn changes(old: &Record, new: &Record) -> Vec<Comparison> {
 }
 
 pub fn headline(comparison: &Comparison, name: &str) -> String {
-    let verdict = if comparison.verdict == Verdict::Inconclusive {
-        "is inconclusive".to_owned()
-    } else {
-        comparison.verdict.to_string()
+    let (verdict, p, claim) = match comparison.verdict {
+        Verdict::Improved => ("improved", comparison.p_gain, " for a gain"),
+        Verdict::Held => ("held", comparison.p_value, " for a drop"),
+        Verdict::Regressed => ("regressed", comparison.p_value, ""),
+        Verdict::Inconclusive => ("is inconclusive", comparison.p_value, " for a drop"),
     };
-    format!("{name} {verdict}: {}, p = {}", movement(comparison), numbers::p_value(comparison.p_value))
+    format!("{name} {verdict}: {}, p = {}{claim}", movement(comparison), numbers::p_value(p))
 }
 
 pub fn summary_line(comparison: &Comparison) -> String {
@@ -45,7 +46,7 @@ pub fn caveats(comparison: &Comparison) -> Vec<String> {
             .possible_drop
             .map_or("of any size".to_owned(), |drop| format!("of {}", numbers::amount(comparison.metric, drop)));
         let needed = comparison.cases_needed.map_or("more cases".to_owned(), |cases| format!("about {cases} cases"));
-        format!("a worsening {drop} is still possible; {needed} would settle it")
+        format!("a worsening {drop} is still possible (one-sided); {needed} would settle it")
     });
     let ties = (comparison.near_ties > 0)
         .then(|| format!("rounding decides {}, counted for neither side", counted(comparison.near_ties, "flip")));

@@ -149,12 +149,14 @@ pub fn divergence(record: &Record) -> Option<String> {
     let token = |token: &Value| {
         let place =
             format!("KL {} at position {} of window {}", number(&token["kl"]), token["position"], token["window"]);
-        format!(
-            "{place}, after {}: the reference prefers {}, the model {}",
-            text(&token["context"]),
-            text(&token["reference_top"]),
-            text(&token["model_top"])
-        )
+        let [reference, model] = [(0, "reference_top"), (1, "model_top")].map(|(side, key)| {
+            format!(
+                "{} ({:.0}%)",
+                text(&token[key]),
+                100.0 * token["top_probabilities"][side].as_f64().unwrap_or_default()
+            )
+        });
+        format!("{place}, after {}: the reference prefers {reference}, the model {model}", text(&token["context"]))
     };
     let stretches = record.summary.get("kl_by_position")?.as_array()?;
     let most = stretches.iter().filter_map(|stretch| stretch["mean_kl"].as_f64()).fold(f64::MIN_POSITIVE, f64::max);

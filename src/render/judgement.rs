@@ -15,6 +15,8 @@ pub struct Judgement {
     pub lines: Vec<Line>,
     /// What the reader should know even if every gate passed.
     pub warnings: Vec<String>,
+    /// The gates that passed against another result than the snapshot, which no table shows.
+    pub comparisons: Vec<String>,
     /// `None` if every gate passed.
     pub failure: Option<String>,
 }
@@ -57,7 +59,11 @@ impl Judgement {
         });
         let line =
             |ruling: &Ruling| Line { passed: ruling.passed, text: headline(ruling), location: ruling.gate.location };
-        Ok(Self { lines: rulings.iter().map(line).collect(), warnings, failure })
+        let comparisons =
+            rulings.iter().filter(|ruling| ruling.passed && ruling.gate.names_its_baseline()).map(headline);
+        let comparisons =
+            comparisons.filter(|line| !warnings.iter().any(|warning| warning.starts_with(line))).collect();
+        Ok(Self { lines: rulings.iter().map(line).collect(), warnings, comparisons, failure })
     }
 }
 
@@ -111,7 +117,13 @@ fn caveats(ruling: &Ruling) -> Vec<String> {
         Finding::Paired { comparison: Err(_), .. } => Vec::new(),
         Finding::Paired { comparison: Ok(comparison), .. } => {
             let is_unsettled = ruling.passed && comparison.verdict == crate::Verdict::Inconclusive;
-            is_unsettled.then(|| headline(ruling)).into_iter().chain(comparison::caveats(comparison)).collect()
+            let advice = is_unsettled.then(|| "that passes, as the gate is not .strict()".to_owned());
+            is_unsettled
+                .then(|| headline(ruling))
+                .into_iter()
+                .chain(comparison::caveats(comparison))
+                .chain(advice)
+                .collect()
         }
     }
 }

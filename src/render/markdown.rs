@@ -78,7 +78,8 @@ fn cells(row: &Row) -> [String; 7] {
 }
 
 fn details(section: &Section) -> Option<String> {
-    let text = plain_lines(&section.failure.clone().unwrap_or_else(|| section.warnings.join("\n")));
+    let notes = || section.comparisons.iter().chain(&section.warnings).join("\n");
+    let text = plain_lines(&section.failure.clone().unwrap_or_else(notes));
     let ticks = fence(&text, 3);
     (!text.is_empty()).then(|| format!("\n### {}\n\n{ticks}text\n{text}\n{ticks}\n", cell(&section.name)))
 }

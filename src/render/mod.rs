@@ -10,10 +10,11 @@ mod review;
 mod table;
 mod text;
 
-pub use comparison::{changes, summary_line};
+pub use comparison::{changes, headline, summary_line};
+pub use evidence::warnings;
 pub use judgement::{Judgement, Line};
 pub use markdown::{annotation, cell};
 pub use numbers::with_interval;
 pub use review::{Review, Section, Status};
 pub use table::aligned;
-pub use text::{plain, plain_lines};
+pub use text::{labelled, plain, plain_lines};

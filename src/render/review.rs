@@ -26,6 +26,7 @@ pub struct Section {
     pub status: Status,
     pub failure: Option<String>,
     pub gates: Vec<(bool, String)>,
+    pub comparisons: Vec<String>,
     pub warnings: Vec<String>,
     pub task: String,
     pub model: String,

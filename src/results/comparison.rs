@@ -73,6 +73,8 @@ pub struct Comparison {
     pub possible_drop: Option<f64>,
     /// About how many cases would settle an inconclusive verdict.
     pub cases_needed: Option<usize>,
+    #[serde(skip)]
+    pub(crate) p_gain: f64,
     /// Those that got worse, the worst first.
     #[serde(skip)]
     pub(crate) losses: Vec<Change>,
@@ -175,6 +177,7 @@ fn compare_within(
             .interval
             .map(|[low, high]| if sign > 0.0 { [moved(low), moved(high)] } else { [moved(high), moved(low)] }),
         p_value: evidence.p_drop,
+        p_gain: evidence.p_gain,
         command: new.command.clone(),
         pairs: items.len(),
         lost: losses.len(),

@@ -45,7 +45,7 @@ fn the_divergence_has_its_closed_form_and_a_recording_bounds_it() {
         (9..=20).map(|weight| term(weight.into(), 1.0)).sum::<f64>() + term(36.0, 8.0),
         1e-6,
     );
-    assert_says(&recorded.to_string(), &["lower bound"]);
+    assert_says(&recorded.to_string(), &["lower bound", "prefers \"[19]\" (10%), the model \"[0]\" (5%)"]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn diff_gives_the_verdict_in_its_status() {
         &scratch.evaltest("diff @20 @10 --json").exits(1),
         &["\"regressed\"", "\"lost\": 10", "\"p_value\": 0.00097656"],
     );
-    assert_says(&scratch.evaltest("diff @10 @20").exits(0), &["accuracy improved"]);
+    assert_says(&scratch.evaltest("diff @10 @20").exits(0), &["accuracy improved", "p = 0.00098 for a gain"]);
     assert_says(&scratch.evaltest("diff @20 @18").exits(0), &["inconclusive"]);
     assert_says(&scratch.evaltest("diff @20 @18 --strict").exits(1), &["inconclusive"]);
     assert_says(&scratch.evaltest("diff @20 @10 --margin 0.5").exits(0), &["held"]);

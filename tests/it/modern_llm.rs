@@ -62,7 +62,12 @@ fn tasks_writes_zero_as_zero_and_adds_the_reranked_rate() {
     let models = "--stage-checkpoints @run --checkpoint fixtures/modern-llm/variants/gqa_final.pt --verifier fixtures/verifier/verifier.pt";
     assert_says(
         &scratch.evaltest(&format!("tasks {data} {models} --output-dir @out")).exits(0),
-        &["0.0% (0.0 to 49.0)"],
+        &[
+            "0.0% (0.0 to 49.0)",
+            "from gqa_final to a",
+            "  gsm8k held: 0.0% to 0.0%",
+            "gqa_final, sst2: 40 prompts were too long",
+        ],
     );
 
     let rows = json(scratch.path("out/task_metrics.json"));

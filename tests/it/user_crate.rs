@@ -91,7 +91,7 @@ fn under_cargo() -> UserCrate {
 fn thresholds_and_snapshots_each_gate(user: &UserCrate) {
     assert_says(
         &user.evals("threshold").env("CI", "true").exits(user.failure),
-        &["no snapshot yet", "cargo insta accept"],
+        &["no snapshot yet", "accuracy: 90.0%", "cargo insta accept"],
     );
     assert!(user.snapshots().is_empty());
     user.accept("threshold");
@@ -174,10 +174,27 @@ fn a_candidate_is_promoted_by_the_gates_alone_and_a_shard_never_passes() {
         command.env("EVALTEST_MODEL", models.join(name));
         command
     };
+    assert_says(&candidate("gpt2").exits(0), &["  mean_nll_nats_per_token held"]);
     candidate("gemma2").exits(0);
     assert_says(&candidate("gemma2-scale").exits(101), &["mean_nll_nats_per_token regressed"]);
     assert_eq!(user.snapshots(), ["checkpoint.snap"]);
     assert_says(&user.evals("checkpoint").env("EVALTEST_SHARD", "1/2").exits(3), &["shard 1/2"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_or_a_closed_pipe_is_an_error_that_leaves_nothing_to_accept() {
+    let user = under_cargo();
+    user.accept("threshold");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let stopped = user.evals("threshold").stdout(writer).exits(101);
+    assert!(stopped.contains("cannot be written") && !stopped.contains("panicked"), "{stopped}");
+
+    user.train(85);
+    std::os::unix::fs::symlink("/dev/full", user.folder.join("evals/snapshots/threshold.snap.new")).unwrap();
+    assert_says(&user.evals("threshold").exits(101), &["cannot write evals/snapshots/threshold.snap"]);
+    assert_eq!(fs::read_dir(user.folder.join("evals/snapshots")).unwrap().count(), 1);
 }
 
 #[test]
@@ -211,6 +228,10 @@ fn a_baseline_cannot_be_laundered() {
     commit();
     assert_says(&gate("main").exits(101), &["90.0% to 60.0%"]);
     assert_says(&gate("first-drop").exits(101), &["75.0% to 60.0%"]);
+
+    user.train(90);
+    user.git("mv evals/snapshots/paired.snap evals/snapshots/threshold.snap");
+    assert_says(&user.evals("threshold").env("EVALTEST_BASE", "main").exits(101), &["the base has paired.snap"]);
 
     assert_says(&gate("origin/main").exits(101), &["no such ref", "git fetch"]);
     fs::copy(user.folder.join(".git/refs/heads/main"), user.folder.join(".git/shallow")).unwrap();

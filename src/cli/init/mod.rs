@@ -64,7 +64,11 @@ impl Init {
             update(&package_path, &own)?;
         }
         update(&workspace_path, &root)?;
-        print("next: cargo test --test evals\nthen: cargo insta accept  (from `cargo install cargo-insta`)")
+        print("next: cargo test --test evals")?;
+        if !evals.with_file_name("snapshots").exists() {
+            print("then: cargo insta accept  (from `cargo install cargo-insta`)")?;
+        }
+        if self.github { print("then: commit the workflow and the snapshots") } else { Ok(()) }
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Divergence {
     pub reference_loss: f64,
     /// The first choices of the reference and of the model.
     pub leaders: [u32; 2],
+    /// The log-probability that each gives its own.
+    pub confidence: [f32; 2],
     /// Whether both sides have the reference's first choice in a near-tie.
     pub near: bool,
     /// Whether the model's own first choice is a near-tie.
@@ -35,7 +37,15 @@ impl Divergence {
         let near = matches!(reference.top[..], [(_, first), (_, second), ..] if f64::from(first - second) <= tolerance);
         let (wanted, loss) = (reference.top[0].0, -f64::from(model[target as usize]));
         let near = near && f64::from(best) - at(model, wanted as usize) <= tolerance;
-        Self { kl, loss, reference_loss: -f64::from(reference.target), leaders: [wanted, leader], near, fragile }
+        Self {
+            kl,
+            loss,
+            reference_loss: -f64::from(reference.target),
+            leaders: [wanted, leader],
+            confidence: [reference.top[0].1, best],
+            near,
+            fragile,
+        }
     }
 }
 

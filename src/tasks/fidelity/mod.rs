@@ -212,7 +212,15 @@ fn in_context(backend: &dyn Backend, window: &[u32], place: usize, position: usi
         text(&window[position.saturating_sub(CONTEXT_TOKENS)..=position]),
         divergence.leaders.map(|token| text(&[token])),
     );
-    json!({"window": place, "position": position, "kl": divergence.kl, "context": context, "reference_top": wanted, "model_top": given})
+    json!({
+        "window": place,
+        "position": position,
+        "kl": divergence.kl,
+        "context": context,
+        "reference_top": wanted,
+        "model_top": given,
+        "top_probabilities": divergence.confidence.map(f32::exp),
+    })
 }
 
 /// In stretches that double. A wrong rotary table grows with the position, and a wrong sliding window starts at one.

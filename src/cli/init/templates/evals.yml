@@ -4,7 +4,7 @@ on:
   pull_request:
   # A cache that the default branch saves is there for every pull request.
   push:
-    branches: [main]
+    branches: [main, master]
 
 permissions:
   contents: read
