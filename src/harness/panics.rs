@@ -4,6 +4,8 @@ use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 
+use crate::pattern::pattern;
+
 thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
 
 pub fn install_hook() {
@@ -15,9 +17,12 @@ pub fn install_hook() {
     }));
 }
 
-/// Gives a panic's message, and prints nothing.
+/// Gives a panic's message, or the system's own where it comes of a failed write, and prints nothing.
 pub fn catch_quietly<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch(true, work)
+    let system = |message: &str| {
+        Some(pattern!(r#"Os \{ code: \d+, kind: \w+, message: "(.*?)" \}"#).captures(message)?[1].to_owned())
+    };
+    catch(true, work).map_err(|message| system(&message).unwrap_or(message))
 }
 
 /// The same for the user's code, whose panics are printed as usual, with their place.

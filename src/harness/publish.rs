@@ -67,7 +67,7 @@ fn write(site: &Site, sections: Vec<Section>) -> Result<PathBuf> {
     let (run, sections) = match variables::parsed::<String>("NEXTEST_RUN_ID")? {
         Some(id) => {
             let run = file_stem(&format!("{id}::{}", site.package));
-            let sections = pool(&run, sections)?;
+            let sections = pool(site, &run, sections)?;
             (run, sections)
         }
         None => (format!("{}-{}", process::id(), chrono::Utc::now().timestamp_micros()), sections),
@@ -82,13 +82,13 @@ fn write(site: &Site, sections: Vec<Section>) -> Result<PathBuf> {
 }
 
 /// nextest gives each eval a process, so each leaves its section for the others and takes theirs.
-fn pool(run: &str, own: Vec<Section>) -> Result<Vec<Section>> {
+fn pool(site: &Site, run: &str, own: Vec<Section>) -> Result<Vec<Section>> {
     let (runs, entries) = (target_folder().join("runs"), |folder: &Path| {
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).sorted()
     });
     let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
     let folder = runs.join(run);
-    own.iter().try_for_each(|section| write_json(&folder.join(file_stem(&section.name) + ".json"), section))?;
+    own.iter().try_for_each(|section| write_json(&folder.join(site.stem(&section.name) + ".json"), section))?;
     for finished in entries(&runs).filter(|other| other.is_dir() && age(other) > Some(RUN_LIFETIME)) {
         fs::remove_dir_all(&finished).context(finished.display())?;
     }

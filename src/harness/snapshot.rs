@@ -92,3 +92,19 @@ fn summary(old: &Record, new: &Record) -> Vec<String> {
     let obstacle = || compare(old, new, *new.measured().first()?, None, Confidence::default()).err();
     if lines.is_empty() { obstacle().map(|cause| plain(&cause.to_string())).into_iter().collect() } else { lines }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_that_was_cut_is_put_back_and_a_cut_first_one_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.snap");
+        for before in [Some(b"whole".to_vec()), None] {
+            fs::write(&path, "wh").unwrap();
+            restore(&path, before.clone()).unwrap();
+            assert_eq!(fs::read(&path).ok(), before);
+        }
+    }
+}

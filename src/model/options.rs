@@ -141,8 +141,9 @@ impl ModelOptions {
         Self { tokenizer: None, base_model: None, served_name: None, identity: None, ..self.clone() }
     }
 
-    pub(crate) fn has_identity(&self) -> bool {
-        self.identity.is_some()
+    /// Whether any two servers would have the same keys in the cache.
+    pub(crate) fn hides_the_server(&self) -> bool {
+        self.identity.is_some() && self.served_name.is_some()
     }
 
     pub(crate) fn has_half_precision_by_variable(&self) -> Result<bool> {

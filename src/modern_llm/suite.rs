@@ -28,8 +28,8 @@ impl Suite {
     pub fn run(&self, checkpoints: &[Checkpoint], options: &ModelOptions) -> Result<Scores> {
         let servers = checkpoints.iter().filter(|checkpoint| checkpoint.is_served()).count();
         ensure!(
-            servers < 2 || !options.has_identity(),
-            "one identity would give {servers} servers the same cached answers; leave it out"
+            servers < 2 || !options.hides_the_server(),
+            "one identity and served name would give {servers} servers the same cached answers; leave one out"
         );
         let open = |checkpoint: &Checkpoint| {
             if checkpoint.is_stock() { options.for_another_model() } else { options.clone() }

@@ -57,9 +57,10 @@ pub fn facts(record: &Record) -> Vec<String> {
         taxonomy.map(|counts| {
             format!("errors: {}", counts.iter().map(|(kind, count)| format!("{count} {kind}")).join(", "))
         }),
-        text("plan")
-            .map(|plan| format!("the windows are registered, under the plan {plan}"))
-            .or(text("windows").map(|kind| format!("the windows are {kind}"))),
+        text("windows").map(|kind| {
+            let plan = text("plan").map(|plan| format!(", under the plan {plan}"));
+            format!("the windows are {kind}{}", plan.unwrap_or_default())
+        }),
         bootstrap
             .filter(|_| record.items.len() > 1)
             .map(|ends| format!("a bootstrap over them puts the loss at {}", numbers::interval(Metric::MeanNll, ends))),

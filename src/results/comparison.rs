@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::estimate::{clusters, terms};
 use super::statistics::{Ratio, mcnemar, normal_quantile, tango};
 use super::{Item, Measure, Metric, Record};
-use crate::Result;
 use crate::error::{bail, ensure};
+use crate::{Precision, Result};
 
 const HALF_PRECISION_TOLERANCE: f64 = 0.1;
 
@@ -109,7 +109,7 @@ pub fn compare(
     let within = |tolerance| compare_within(old, new, metric, group, confidence, tolerance);
     // So wide a tolerance covers most flips of a generation, and a real rise in loss. Rounding favours neither side.
     let forgiving = within(tolerance)?;
-    match (tolerance >= HALF_PRECISION_TOLERANCE).then(|| within(0.0)).transpose()? {
+    match (tolerance >= HALF_PRECISION_TOLERANCE).then(|| within(Precision::Fp32.tolerance())).transpose()? {
         Some(whole) if whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED => Ok(whole),
         Some(whole) if whole.verdict == Verdict::Regressed && forgiving.verdict != Verdict::Regressed => {
             Ok(Comparison { verdict: Verdict::Inconclusive, ..whole })
@@ -121,7 +121,7 @@ pub fn compare(
 /// Whether the changes, for better or worse, are too one-sided to be put down to a wide tolerance.
 pub fn is_past_rounding(old: &Record, new: &Record) -> bool {
     let fell = |(metric, (from, to))| {
-        compare_within(from, to, metric, None, Confidence::default(), 0.0)
+        compare_within(from, to, metric, None, Confidence::default(), Precision::Fp32.tolerance())
             .is_ok_and(|whole| whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED)
     };
     new.tolerance >= HALF_PRECISION_TOLERANCE
@@ -152,13 +152,17 @@ fn compare_within(
         |index: usize| gain_at(index) / before[index].fraction().1 * (1.0 + after[index].margin().unwrap_or(0.0));
     losses.sort_by(|&left, &right| severity(left).total_cmp(&severity(right)));
 
-    let evidence = weigh(&items, &before, &settled, sign, [gains.len(), losses.len()], confidence.alpha);
+    let mut evidence = weigh(&items, &before, &settled, sign, [gains.len(), losses.len()], confidence.alpha);
     let [old_mean, new_mean] = [&before, &after].map(|measures| Ratio::new(&terms(measures)).value);
     let margin = confidence.margin * if metric.is_loss() { old_mean.abs() } else { 1.0 };
     let [added, removed] = [new_items, old_items]
         .map(|all| all.iter().filter(|item| item.measure(metric).is_some()).count() - items.len());
     // Where most cases were replaced, the few that are left do not speak for the model.
     let is_unchanged = losses.is_empty() && added.min(removed) <= items.len();
+    if losses.is_empty() && !is_unchanged && !matches!(before[0], Measure::Outcome { .. }) {
+        // Student's bound has no width where nothing moved.
+        evidence.least_gain = None;
+    }
     let verdict = match () {
         () if evidence.p_gain <= confidence.alpha => Verdict::Improved,
         () if is_unchanged || evidence.least_gain.is_some_and(|least| least >= -margin) => Verdict::Held,

@@ -122,10 +122,12 @@ fn a_wide_tolerance_never_calls_a_collapse_held_or_keeps_it_out_of_a_snapshot() 
 
 #[test]
 fn a_few_cases_that_were_not_replaced_settle_nothing() {
-    let (old, mut new) = (outcomes([1.0; 200]), outcomes([1.0; 200]));
-    assert_eq!(compared(&old, &outcomes([1.0; 3])).verdict, Verdict::Held);
-    new.items[3..].iter_mut().for_each(|item| item.id += "-edited");
-    assert_eq!(compared(&old, &new).verdict, Verdict::Inconclusive);
+    assert_eq!(compared(&outcomes([1.0; 200]), &outcomes([1.0; 3])).verdict, Verdict::Held);
+    for old in [outcomes([1.0; 200]), record(Metric::MeanScore, [Measure::Score { score: 1.0, margin: None }; 200])] {
+        let mut new = old.clone();
+        new.items[3..].iter_mut().for_each(|item| item.id += "-edited");
+        assert_eq!(compared(&old, &new).verdict, Verdict::Inconclusive);
+    }
 }
 
 #[test]

@@ -7,8 +7,8 @@ use crate::results::{Item, Protocol};
 /// A [`Choice`](crate::Choice), a [`Generation`](crate::Generation) or a [`Likelihood`](crate::Likelihood).
 #[expect(private_bounds, reason = "users can neither add a kind nor call its methods")]
 pub trait Case: Kind {
-    /// Names the case, in place of the digest of its input and gold answer. It then keeps its place in
-    /// comparisons when its prompt changes.
+    /// Names the case, in place of a digest of its input, instruction, separator, gold answer and kind of grader.
+    /// It then keeps its place in comparisons when one of those changes.
     #[must_use]
     fn id(mut self, id: impl ToString) -> Self {
         self.about_mut().id = Some(id.to_string());

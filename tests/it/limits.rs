@@ -7,17 +7,17 @@ use crate::support::{Expect, Scratch, after, assert_says};
 
 const MODEL: &str = "--model fixtures/models/llama --tokenizer fixtures/tokenizer";
 
-/// With 400 MB of data and 20 seconds of processor time, which is far less than the input would take.
+/// With 200 MB of data and 20 seconds of processor time.
 #[track_caller]
 fn assert_refused_cheaply(scratch: &Scratch, arguments: &str, parts: &[&str]) {
-    let mut command = after("ulimit -d 400000; ulimit -t 20", scratch.evaltest(arguments));
+    let mut command = after("ulimit -d 200000; ulimit -t 20", scratch.evaltest(arguments));
     // Each thread's stack counts as data.
     command.env("RAYON_NUM_THREADS", "2").env("EVALTEST_THREADS", "2");
     assert_says(&command.exits(2), parts);
 }
 
 #[test]
-fn a_file_past_its_limit_is_not_read() {
+fn a_file_past_its_limit_is_refused() {
     let limits = [
         ("a.csv", 1024, format!("sst2 {MODEL} --data @a.csv")),
         ("a.json", 1024, "diff @a.json @a.json".to_owned()),
@@ -60,7 +60,7 @@ fn a_size_in_a_config_is_checked_against_the_tensors() {
     for key in
         ["hidden_size", "intermediate_size", "vocab_size", "num_hidden_layers", "num_attention_heads", "head_dim"]
     {
-        for (size, cause) in [(1 << 24, "tensor"), (1 << 25, key)] {
+        for (size, cause) in [(1 << 24, "tensor "), (1 << 25, key)] {
             let scratch = Scratch::copy_of("fixtures/models/llama");
             scratch.edit_json("config.json", |config| config[key] = size.into());
             assert_refused_cheaply(&scratch, "windows --model @ --data tests/promises/tokens.bin", &[cause]);

@@ -164,7 +164,7 @@ fn a_chat_goes_as_messages() {
 fn two_servers_never_share_an_identity() {
     let (servers, scratch) = ([(); 2].map(|()| Server::new(echoes)), Scratch::new());
     let command = format!(
-        "tasks --sst2-data fixtures/reviews.jsonl --gsm8k-data fixtures/sums.jsonl --identity v1 --model {}",
+        "tasks --sst2-data fixtures/reviews.jsonl --gsm8k-data fixtures/sums.jsonl --identity v1 --served-name toy --model {}",
         servers[0].url
     );
     assert_says(&ask(&command, &servers[1], &scratch).exits(2), &["one identity"]);

@@ -193,7 +193,7 @@ fn a_full_disk_or_a_closed_pipe_is_an_error_that_leaves_nothing_to_accept() {
 
     user.train(85);
     std::os::unix::fs::symlink("/dev/full", user.folder.join("evals/snapshots/threshold.snap.new")).unwrap();
-    assert_says(&user.evals("threshold").exits(101), &["cannot write evals/snapshots/threshold.snap"]);
+    assert_says(&user.evals("threshold").exits(101), &["cannot write evals/snapshots/threshold.snap: No space"]);
     assert_eq!(fs::read_dir(user.folder.join("evals/snapshots")).unwrap().count(), 1);
 }
 

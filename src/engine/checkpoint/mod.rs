@@ -177,10 +177,7 @@ fn weights_in(folder: &Folder, names: [&str; 2]) -> Result<Option<Weights>> {
             return Ok(Some((entries_of(&file)?, vec![Source::whole(name, &file)])));
         }
         let Some(index) = index else { continue };
-        if shards.iter().all(|(shard, _)| *shard != name)
-            && matches!(folder, Folder::Local(_))
-            && folder.find(name)?.is_some()
-        {
+        if shards.iter().all(|(shard, _)| *shard != name) && folder.find(name)?.is_some() {
             warn(format_args!(
                 "{index} does not name the {name} beside it, which is ignored; Transformers would load it"
             ));

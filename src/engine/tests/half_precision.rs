@@ -3,10 +3,11 @@
 use candle_core::{DType, Device};
 
 use super::{assert_close, load, logits, placements};
-use crate::engine::Precision;
+use crate::engine::hybrid::HybridOps;
 use crate::engine::ops::{HeadSteps, Heads, Ops};
 use crate::engine::portable::Portable;
 use crate::engine::rotary::Rotary;
+use crate::engine::{Checkpoint, Precision};
 
 /// bf16 has no number between 256 and 258.
 #[test]
@@ -20,6 +21,18 @@ fn positions_256_and_257_rotate_apart_in_bf16() {
         let (sine, cosine) = f64::from(position).sin_cos();
         assert_close(row, &[cosine, sine, cosine, sine, 1.0, 0.0].map(|value| value as f32), 1e-6, position);
     }
+}
+
+#[test]
+fn a_router_stays_in_f32() {
+    let mut tensors = Checkpoint::open("fixtures/kda-hybrid/export".as_ref(), None).unwrap().tensors;
+    let router = tensors.linear("layers.3.ffn.router", [5, 16], false).unwrap();
+    let scores = |dtype| {
+        let ops = Portable { device: Device::Cpu, dtype };
+        let input = ops.upload(&[0.1; 16], 16).unwrap();
+        ops.download(&ops.project(&input, &ops.load_router(&router).unwrap()).unwrap()).unwrap()
+    };
+    assert_eq!(scores(DType::F16), scores(DType::F32));
 }
 
 /// The other random hybrid is left out, as it magnifies rounding: its logits move by 0.3.

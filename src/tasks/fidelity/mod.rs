@@ -41,7 +41,7 @@ impl<'a> Fidelity<'a> {
         let (backend, options) = reference.parts();
         // The model under test has that precision too, so its rounding would be compared with itself.
         ensure!(
-            !options.has_half_precision_by_variable()?,
+            backend.subject().precision.is_none() || !options.has_half_precision_by_variable()?,
             "EVALTEST_PRECISION would also lower the reference's precision; set that with --precision or ModelOptions::precision"
         );
         let placed = windows.place(backend)?;
