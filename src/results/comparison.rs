@@ -110,7 +110,7 @@ pub fn compare(
     // So wide a tolerance covers most flips of a generation, and a real rise in loss. Rounding favours neither side.
     let forgiving = within(tolerance)?;
     match (tolerance >= HALF_PRECISION_TOLERANCE).then(|| within(Precision::Fp32.tolerance())).transpose()? {
-        Some(whole) if whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED => Ok(whole),
+        Some(whole) if is_too_one_sided(&whole) => Ok(whole),
         Some(whole) if whole.verdict == Verdict::Regressed && forgiving.verdict != Verdict::Regressed => {
             Ok(Comparison { verdict: Verdict::Inconclusive, ..whole })
         }
@@ -122,10 +122,14 @@ pub fn compare(
 pub fn is_past_rounding(old: &Record, new: &Record) -> bool {
     let fell = |(metric, (from, to))| {
         compare_within(from, to, metric, None, Confidence::default(), Precision::Fp32.tolerance())
-            .is_ok_and(|whole| whole.verdict == Verdict::Regressed && whole.p_value <= TOO_ONE_SIDED)
+            .is_ok_and(|whole| is_too_one_sided(&whole))
     };
     new.tolerance >= HALF_PRECISION_TOLERANCE
         && new.measured().into_iter().cartesian_product([(old, new), (new, old)]).any(fell)
+}
+
+fn is_too_one_sided(comparison: &Comparison) -> bool {
+    comparison.verdict == Verdict::Regressed && comparison.p_value <= TOO_ONE_SIDED
 }
 
 fn compare_within(

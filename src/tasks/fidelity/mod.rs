@@ -39,14 +39,14 @@ impl<'a> Fidelity<'a> {
     /// Against a reference that runs beside the model. The divergence is exact.
     pub fn live(reference: &'a dyn AnyModel, windows: &Windows) -> Result<Self> {
         let (backend, options) = reference.parts();
+        let Subject { name, weights_sha256, precision, .. } = backend.subject();
         // The model under test has that precision too, so its rounding would be compared with itself.
         ensure!(
-            backend.subject().precision.is_none() || !options.has_half_precision_by_variable()?,
+            precision.is_none() || !options.has_half_precision_by_variable()?,
             "EVALTEST_PRECISION would also lower the reference's precision; set that with --precision or ModelOptions::precision"
         );
         let placed = windows.place(backend)?;
         let windows: Vec<Vec<u32>> = placed.offsets.iter().map(|&offset| placed.tokens(offset)).try_collect()?;
-        let Subject { name, weights_sha256, .. } = backend.subject();
         // Weights that we cannot see are known by their name.
         let weights = if weights_sha256.is_empty() { vec![&name] } else { weights_sha256.values().collect() };
         let (digest, text_sha256) = (Digest::default().json(&weights).short(), text_sha256(backend, &windows));
